@@ -1,0 +1,116 @@
+"""What a back end must provide."""
+
+from typing import Any, Protocol, TypeAlias
+
+import numpy as np
+
+Array: TypeAlias = Any
+"""A back end's own array type, with NumPy's operators and indexing."""
+
+
+class Backend(Protocol):
+    """The primitives that the algorithms are written in.
+
+    Arrays are C-contiguous float32 unless stated. Results go into buffers that the caller
+    owns. All that changes from one call to the next (``random``, ``rate``, ``share``,
+    ``beta``) is held in arrays, so that a device can record a step once and replay it.
+    """
+
+    xp: Any
+    """Namespace of NumPy-style functions: ``exp``, ``where``, ``matmul(out=)`` and so on."""
+
+    def zeros(self, *shape: int) -> Array:
+        """Allocate a buffer."""
+
+    def from_numpy(self, values: np.ndarray) -> Array:
+        """Copy to the device; floats and booleans become float32, integers stay."""
+
+    def upload(self, values: np.ndarray) -> Array:
+        """Make float32 rows available on the device, without a copy if possible."""
+
+    def to_numpy(self, values: Array) -> np.ndarray:
+        """Copy to the host."""
+
+    def random_stream(self, seed: int) -> Array:
+        """Return the counter that the drawing primitives take as ``random`` and advance."""
+
+    def draw_bits(self, probability: Array, out: Array, random: Array) -> None:
+        """Set each entry of ``out``, which may be ``probability``, to 1 or 0."""
+
+    def add_normal(self, values: Array, random: Array) -> None:
+        """Add standard normal noise in place."""
+
+    def sigmoid(self, field: Array, bias: Array) -> None:
+        """``field = expit(field + bias)``."""
+
+    def softplus_sum(self, logits: Array) -> Array:
+        """Return the float64 row sums of ``softplus(logits)``."""
+
+    def temper(
+        self, field: Array, gain: Array, base: Array, bias: Array, beta: Array, out: Array
+    ) -> None:
+        """``out = gain * field + base + beta * (bias - base)``; one gain and beta a row."""
+
+    def row_dots(self, left: Array, right: Array) -> Array:
+        """Return the row sums of ``left * right``."""
+
+    def column_moments(self, values: Array, weight: Array, first: Array, second: Array) -> None:
+        """``first = weight @ values`` and ``second = weight @ values**2``."""
+
+    def scale_rows(self, values: Array, weight: Array, total: Array) -> None:
+        """``values *= weight[:, None]``, and ``total`` gets its column sums."""
+
+    def add_scaled(self, values: Array, other: Array, factor: float) -> None:
+        """``values += factor * other``."""
+
+    def blend(self, values: Array, other: Array, share: Array) -> None:
+        """``values += share[0] * (other - values)``, on vectors."""
+
+    def subtract_outers(self, matrix: Array, a: Array, b: Array, c: Array, d: Array) -> None:
+        """``matrix -= outer(a, b) + outer(c, d)``."""
+
+    def add_and_project(
+        self, matrix: Array, change: Array, left: Array, right: Array
+    ) -> tuple[Array, Array]:
+        """``matrix += change``; return ``left @ change`` and ``change @ right``."""
+
+    def momentum_update(
+        self, gradient: Array, velocity: Array, momentum: float, rate: Array
+    ) -> None:
+        """``velocity = momentum * velocity + gradient``; ``gradient = rate[0] * velocity``."""
+
+    def adam_update(
+        self, gradient: Array, first: Array, second: Array, decays: tuple[float, float], rate: Array
+    ) -> None:
+        """Update both running moments; ``gradient = rate[0] * first / sqrt(second)``."""
+
+    def sweep(
+        self,
+        state: Array,
+        field: Array,
+        coupling: Array,
+        base: Array,
+        bias: Array,
+        beta: Array,
+        random: Array,
+    ) -> None:
+        """Redraw the bits of each row in turn, keeping ``field == state @ coupling``.
+
+        Bit j has the logit ``base[j] + beta * (bias[j] + field[j] - base[j])``.
+        ``coupling`` is symmetric with a zero diagonal.
+        """
+
+    def flip_workspace(self, n_rows: int, n_bits: int, n_units: int) -> Any:
+        """Allocate what the two flip primitives share."""
+
+    def flip_softplus(
+        self, signs: Array, logits: Array, weights: Array, out: Array, workspace: Any
+    ) -> None:
+        """``out[n, d] = sum_k softplus(logits[n, k] + signs[n, d] * weights[d, k]) - softplus(
+        logits[n, k])``, for signs of 1 or -1.
+        """
+
+    def flip_softplus_gradient(
+        self, slopes: Array, logit_gradient: Array, weight_gradient: Array, workspace: Any
+    ) -> None:
+        """Differentiate ``sum(slopes * out)`` for the last call of ``flip_softplus``."""

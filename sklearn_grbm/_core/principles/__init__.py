@@ -1,0 +1,17 @@
+"""Inductive principles: each gives the gradient of the objective that training raises."""
+
+from .base import Principle
+from .likelihood import MaximumLikelihood
+from .one_flip import GeneralizedScoreMatching, ProbabilityFlow, PseudoLikelihood, RatioMatching
+from .score_matching import ScoreMatching
+
+__all__ = ["PRINCIPLES", "Principle"]
+
+PRINCIPLES: dict[str, type[Principle]] = {
+    "ml": MaximumLikelihood,
+    "pl": PseudoLikelihood,
+    "rm": RatioMatching,
+    "gsm": GeneralizedScoreMatching,
+    "mpf": ProbabilityFlow,
+    "sm": ScoreMatching,
+}

@@ -1,0 +1,53 @@
+"""Early stopping on the log-likelihood of held-out rows."""
+
+import numpy as np
+
+from .problem import Problem
+from .rows import Rows
+from .trainer import State, Trainer
+
+_LEAST_INTERVAL = 25  # Updates between two checks,
+_INTERVAL_SHARE = 0.3  # or this share of all updates so far, if that is more.
+_LEAST_UPDATES = 1000  # The score can dip at first, before the hidden units find their work.
+
+
+class Monitor:
+    """Checks at ever longer intervals, and keeps the latest state that is as good as the best.
+
+    A check counts against a state only if it falls short of the best by more than the noise of
+    the comparison, so neither a plateau nor a lucky estimate of log Z ends training.
+    """
+
+    def __init__(self, problem: Problem, held_out: Rows, patience: int, state: State) -> None:
+        self.problem, self.held_out, self.patience = problem, held_out, patience
+        self.kept_state, self.kept_epochs = state, 0
+        self._first_update = state["n_updates"]
+        self._last_check = self._n_worse = 0
+        self._best: tuple[np.ndarray, float] | None = None
+
+    @property
+    def should_stop(self) -> bool:
+        return self._n_worse >= self.patience and self._last_check >= _LEAST_UPDATES
+
+    def is_due(self, trainer: Trainer) -> bool:
+        interval = trainer.n_updates - self._first_update - self._last_check
+        return interval >= max(_LEAST_INTERVAL, _INTERVAL_SHARE * self._last_check)
+
+    def check(self, trainer: Trainer, n_epochs: int) -> float:
+        """Score the trainer's model, and return the score."""
+        self._last_check = trainer.n_updates - self._first_update
+        n_steps = int(np.clip(self._last_check // 10, 16, 1000))
+        scores, error = self.problem.rough_scores(
+            trainer.result(), self.held_out, n_steps, trainer.seed
+        )
+        score = float(scores.mean())
+        if self._best is None or score - error > self._best[0].mean() - self._best[1]:
+            self._best = scores, error
+        shortfall = self._best[0] - scores
+        noise = np.sqrt(shortfall.var() / len(scores) + error**2 + self._best[1] ** 2)
+        if shortfall.mean() > noise:
+            self._n_worse += 1
+        else:
+            self._n_worse = 0
+            self.kept_state, self.kept_epochs = trainer.snapshot(), n_epochs
+        return score

@@ -1,0 +1,86 @@
+"""Checks of hyperparameters and of input."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.utils.validation import validate_data
+
+from ._core.rows import Matrix
+
+
+@dataclass(frozen=True)
+class Number:
+    """A finite number in an interval; ``ends`` holds its two brackets."""
+
+    low: float
+    high: float = math.inf
+    ends: str = "[)"
+    kind: type = Real
+
+    def admits(self, value: Any) -> bool:
+        if isinstance(value, bool) or not isinstance(value, self.kind):
+            return False
+        number: Any = value
+        above = number >= self.low if self.ends[0] == "[" else number > self.low
+        below = number <= self.high if self.ends[1] == "]" else number < self.high
+        return bool(above and below)
+
+    def __repr__(self) -> str:
+        noun = "an integer" if self.kind is Integral else "a number"
+        return f"{noun} in {self.ends[0]}{self.low:g}, {self.high:g}{self.ends[1]}"
+
+
+Rule = tuple[Number | str | bool | None, ...]
+"""The values that a parameter may take."""
+
+COUNT = Number(1, kind=Integral)
+POSITIVE = Number(0, ends="()")
+BOOLEAN: Rule = (True, False)
+
+
+def check_value(name: str, value: Any, rule: Rule) -> None:
+    plain = value.item() if isinstance(value, np.generic) else value
+    for option in rule:
+        if isinstance(option, Number):
+            if option.admits(plain):
+                return
+        elif isinstance(plain, type(option)) and plain == option:
+            return
+    *others, last = map(repr, rule)
+    options = f"{', '.join(others)} or {last}" if others else last
+    raise ValueError(f"{name} must be {options}; got {value!r}.")
+
+
+def check_parameters(estimator: Any, rules: Mapping[str, Rule]) -> None:
+    for name, rule in rules.items():
+        check_value(name, getattr(estimator, name), rule)
+
+
+def check_rows(estimator: Any, X: ArrayLike, *, reset: bool, **options: Any) -> Matrix:
+    """Validate X without converting its type, so that large input is never copied."""
+    X = validate_data(estimator, X, reset=reset, accept_sparse="csr", dtype="numeric", **options)
+    if X.dtype.kind == "O":  # A list that holds None, say.
+        return check_rows(estimator, X.astype(np.float64), reset=False, **options)
+    if X.dtype.kind not in "biuf":
+        raise ValueError(f"X must hold real numbers, not {X.dtype}. Encode it as numbers first.")
+    return X
+
+
+def check_finite(name: str, values: ArrayLike, shape: tuple[int, ...] | None) -> np.ndarray:
+    """Return a float64 copy of known parameters; no ``shape`` asks for a matrix."""
+    array = np.array(values, dtype=np.float64, order="C")
+    if (array.ndim != 2 or not array.size) if shape is None else array.shape != shape:
+        expected = "(n_components, n_features)" if shape is None else shape
+        raise ValueError(f"{name} must have shape {expected}; got {array.shape}.")
+    if not np.isfinite(array).all():
+        raise ValueError(f"{name} contains NaN or infinity.")
+    return array
+
+
+def output_dtype(X: Matrix) -> type:
+    return np.float32 if X.dtype == np.float32 else np.float64
