@@ -82,7 +82,7 @@ class CPUBackend:
         out: ndarray,
         workspace: products.FlipWorkspace,
     ) -> None:
-        tables = workspace.on, workspace.off, workspace.moderate
+        tables = workspace.on, workspace.off, workspace.blocks
         products.prepare_flips(logits, weights, *tables)
         workspace.inputs = (signs, logits, weights, *tables, workspace.factors)
         products.flip_softplus(*workspace.inputs, out)

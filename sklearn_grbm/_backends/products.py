@@ -7,16 +7,15 @@ such factor lies between 1 and exp(w).
 import math
 
 import numpy as np
-from numpy import float32, float64, ndarray
+from numpy import float32, ndarray, uint64
 
-from .jit import ONE, ZERO, exp, expit, kernel, prefer_wide_vectors, softplus
+from .jit import ONE, ZERO, exp, expit, kernel, log, prefer_wide_vectors, softplus
 
-# Four factors are multiplied in float32 (up to e**88), and those products in float64 (e**709).
-# A row of weights past either limit takes the slower path through softplus.
-_LARGEST_WEIGHT = 20.0
-_LARGEST_EXPONENT = 690.0
+# A product is cut into blocks whose exponent cannot pass these.
+_FLOAT32_EXPONENT, _FLOAT64_EXPONENT = 84.0, 690.0
+_LARGEST_WEIGHT = 20.0  # With a larger one, clipped logits would show.
 _PADDING = 64  # Units are padded with neutral factors, so that no loop has a remainder.
-_TILE = 4  # Rows of weights that stay in the first-level cache while the batch passes by.
+_TILE = 4  # Rows of weights that are handled together, while the batch passes by.
 
 
 class FlipWorkspace:
@@ -28,9 +27,9 @@ class FlipWorkspace:
         self.off = aligned_zeros(n_rows, width)
         self.off += 1
         self.row_totals = aligned_zeros(n_rows, width)
-        self.factors = aligned_zeros(_TILE, 2, width)
+        self.factors = aligned_zeros(2 * _TILE, width)
         self.bit_totals = aligned_zeros(_TILE, width)
-        self.moderate = np.zeros(n_bits, bool)
+        self.blocks = np.zeros(-(-n_bits // _TILE), np.int64)
         self.inputs: tuple[ndarray, ...] = ()
 
 
@@ -43,32 +42,47 @@ def aligned_zeros(*shape: int) -> ndarray:
 
 
 @kernel
+def _largest_exponent(weights: ndarray, start: int, block: int) -> float:
+    """The most that any block of a tile's rows can add to, or take from, a log-product."""
+    largest = 0.0
+    for d in range(start, min(start + _TILE, len(weights))):
+        for first in range(0, weights.shape[1], block):
+            total = size = n_large = ZERO
+            for k in range(uint64(first), uint64(min(first + block, weights.shape[1]))):
+                total += weights[d, k]
+                size += abs(weights[d, k])
+                n_large += ONE if abs(weights[d, k]) > float32(_LARGEST_WEIGHT) else ZERO
+            largest = max(largest, (size + abs(total)) / 2 + n_large * _FLOAT32_EXPONENT)
+    return largest
+
+
+@kernel
 def prepare_flips(
-    logits: ndarray, weights: ndarray, on: ndarray, off: ndarray, moderate: ndarray
+    logits: ndarray, weights: ndarray, on: ndarray, off: ndarray, blocks: ndarray
 ) -> None:
+    """Fill in p, q and each tile's block length, which is 0 if products will not do."""
     prefer_wide_vectors()
     for n in range(logits.shape[0]):
         for k in range(logits.shape[1]):
             odds = exp(logits[n, k])
             off[n, k] = ONE / (ONE + odds)
             on[n, k] = odds / (ONE + odds)
-    for d in range(weights.shape[0]):
-        total = n_large = ZERO
-        for k in range(weights.shape[1]):
-            size = abs(weights[d, k])
-            total += size
-            n_large += ONE if size > float32(_LARGEST_WEIGHT) else ZERO
-        moderate[d] = n_large == 0 and total < _LARGEST_EXPONENT
+    for tile in range(len(blocks)):
+        block = on.shape[1]
+        while block and _largest_exponent(weights, tile * _TILE, block) >= _FLOAT32_EXPONENT:
+            block = block // (2 * _PADDING) * _PADDING
+        blocks[tile] = block
 
 
 @kernel
-def _exponentiate(weights: ndarray, start: int, stop: int, factors: ndarray) -> None:
+def _exponentiate(weights: ndarray, start: int, factors: ndarray) -> None:
+    """Row 2t of ``factors`` gets exp(weights[start + t]), and the next row its reciprocal."""
     prefer_wide_vectors()
-    for d in range(start, stop):
+    for t in range(_TILE):
         for k in range(weights.shape[1]):
-            factor = exp(weights[d, k])
-            factors[d - start, 0, k] = factor
-            factors[d - start, 1, k] = ONE / factor
+            factor = exp(weights[start + t, k])
+            factors[2 * t, k] = factor
+            factors[2 * t + 1, k] = ONE / factor
 
 
 @kernel
@@ -78,37 +92,41 @@ def flip_softplus(
     weights: ndarray,
     on: ndarray,
     off: ndarray,
-    moderate: ndarray,
+    blocks: ndarray,
     factors: ndarray,
     out: ndarray,
 ) -> None:
     prefer_wide_vectors()
-    n_rows, n_bits = signs.shape
-    quarter = on.shape[1] // 4
-    p, q = on.reshape(n_rows, 4, quarter), off.reshape(n_rows, 4, quarter)
-    e = factors.reshape(_TILE, 2, 4, quarter)
-    for start in range(0, n_bits, _TILE):
-        stop = min(start + _TILE, n_bits)
-        _exponentiate(weights, start, stop, factors)
-        for n in range(n_rows):
-            for d in range(start, stop):
-                sign, t = signs[n, d], d - start
-                if moderate[d]:
-                    side, product = int(sign < 0), 1.0
-                    for k in range(quarter):
-                        product *= float64(
-                            (q[n, 0, k] + p[n, 0, k] * e[t, side, 0, k])
-                            * (q[n, 1, k] + p[n, 1, k] * e[t, side, 1, k])
-                            * (q[n, 2, k] + p[n, 2, k] * e[t, side, 2, k])
-                            * (q[n, 3, k] + p[n, 3, k] * e[t, side, 3, k])
-                        )
-                    out[n, d] = math.log(product)
-                else:
-                    total = 0.0
+    (n_rows, n_bits), width = signs.shape, on.shape[1]
+    for tile in range(len(blocks)):
+        d, block = tile * _TILE, blocks[tile]
+        if not block or d + _TILE > n_bits:
+            for n in range(n_rows):
+                for bit in range(d, min(d + _TILE, n_bits)):
+                    sign, total = signs[n, bit], 0.0
                     for k in range(weights.shape[1]):
                         logit = logits[n, k]
-                        total += softplus(logit + sign * weights[d, k]) - softplus(logit)
-                    out[n, d] = total
+                        total += softplus(logit + sign * weights[bit, k]) - softplus(logit)
+                    out[n, bit] = total
+            continue
+        _exponentiate(weights, d, factors)
+        for n in range(n_rows):
+            e0, e1 = 0 + (signs[n, d] < 0), 2 + (signs[n, d + 1] < 0)
+            e2, e3 = 4 + (signs[n, d + 2] < 0), 6 + (signs[n, d + 3] < 0)
+            log0 = log1 = log2 = log3 = ZERO
+            first = 0
+            while first < width:
+                product0 = product1 = product2 = product3 = ONE
+                for k in range(uint64(first), uint64(min(first + block, width))):
+                    p, q = on[n, k], off[n, k]
+                    product0 *= q + p * factors[e0, k]
+                    product1 *= q + p * factors[e1, k]
+                    product2 *= q + p * factors[e2, k]
+                    product3 *= q + p * factors[e3, k]
+                log0, log1 = log0 + log(product0), log1 + log(product1)
+                log2, log3 = log2 + log(product2), log3 + log(product3)
+                first += block
+            out[n, d], out[n, d + 1], out[n, d + 2], out[n, d + 3] = log0, log1, log2, log3
 
 
 @kernel
@@ -118,7 +136,7 @@ def flip_softplus_gradient(
     weights: ndarray,
     on: ndarray,
     off: ndarray,
-    moderate: ndarray,
+    blocks: ndarray,
     factors: ndarray,
     slopes: ndarray,
     row_totals: ndarray,
@@ -128,30 +146,37 @@ def flip_softplus_gradient(
     """Sum ``slopes * expit(logits + signs * weights)`` over bits and, signed, over rows."""
     prefer_wide_vectors()
     n_rows, n_bits = signs.shape
-    for start in range(0, n_bits, _TILE):
-        stop = min(start + _TILE, n_bits)
-        _exponentiate(weights, start, stop, factors)
-        for n in range(n_rows):
-            for d in range(start, stop):
-                sign, slope, t = signs[n, d], slopes[n, d], d - start
-                if abs(slope) < float32(1e-12):  # It would only make subnormal numbers.
-                    continue
-                if moderate[d]:
-                    side = int(sign < 0)
-                    for k in range(on.shape[1]):
-                        moved = on[n, k] * factors[t, side, k]
-                        term = slope * (moved / (off[n, k] + moved))
-                        row_totals[n, k] += term
-                        bit_totals[t, k] += sign * term
-                else:
+    for tile in range(len(blocks)):
+        d = tile * _TILE
+        n_in_tile = min(_TILE, n_bits - d)
+        if not blocks[tile] or n_in_tile < _TILE:
+            for n in range(n_rows):
+                for t in range(n_in_tile):
+                    sign, slope = signs[n, d + t], slopes[n, d + t]
                     for k in range(weights.shape[1]):
-                        term = slope * expit(logits[n, k] + sign * weights[d, k])
+                        term = slope * expit(logits[n, k] + sign * weights[d + t, k])
                         row_totals[n, k] += term
                         bit_totals[t, k] += sign * term
-        for d in range(start, stop):
+        else:
+            _exponentiate(weights, d, factors)
+            for n in range(n_rows):
+                for t in range(0, _TILE, 2):  # Two bits share one division.
+                    sign0, sign1 = signs[n, d + t], signs[n, d + t + 1]
+                    slope0, slope1 = slopes[n, d + t], slopes[n, d + t + 1]
+                    e0, e1 = 2 * t + (sign0 < 0), 2 * t + 2 + (sign1 < 0)
+                    for k in range(on.shape[1]):
+                        p, q = on[n, k], off[n, k]
+                        up0, up1 = p * factors[e0, k], p * factors[e1, k]
+                        inverse = ONE / ((q + up0) * (q + up1))
+                        term0 = slope0 * up0 * (q + up1) * inverse
+                        term1 = slope1 * up1 * (q + up0) * inverse
+                        row_totals[n, k] += term0 + term1
+                        bit_totals[t, k] += sign0 * term0
+                        bit_totals[t + 1, k] += sign1 * term1
+        for t in range(n_in_tile):
             for k in range(weights.shape[1]):
-                weight_gradient[d, k] = bit_totals[d - start, k]
-                bit_totals[d - start, k] = ZERO
+                weight_gradient[d + t, k] = bit_totals[t, k]
+                bit_totals[t, k] = ZERO
 
 
 @kernel
@@ -161,7 +186,7 @@ def _log_products(on: ndarray, off: ndarray, factors: ndarray, block: int, out: 
         for j in range(factors.shape[0]):
             for start in range(0, on.shape[1], block):
                 product = 1.0
-                for k in range(np.uint64(start), np.uint64(min(start + block, on.shape[1]))):
+                for k in range(uint64(start), uint64(min(start + block, on.shape[1]))):
                     product *= off[i, k] + on[i, k] * factors[j, k]
                 out[i, j] += math.log(product)
 
@@ -169,10 +194,10 @@ def _log_products(on: ndarray, off: ndarray, factors: ndarray, block: int, out: 
 def pairwise_softplus(left: ndarray, right: ndarray) -> ndarray:
     """Return ``softplus(left[i] + right[j]).sum()`` for all i and j, in float64."""
     largest = max(float(np.abs(right).max()), 1e-3)
-    if largest > _LARGEST_EXPONENT / 2:
+    if largest > _FLOAT64_EXPONENT / 2:
         return np.array([np.logaddexp(0, row + right).sum(axis=1) for row in left])
     plain = np.logaddexp(0, left)
     out = np.repeat(plain.sum(axis=1, keepdims=True), len(right), axis=1)
-    block = int(_LARGEST_EXPONENT / largest)
+    block = int(_FLOAT64_EXPONENT / largest)
     _log_products(np.exp(left - plain), np.exp(-plain), np.exp(right), block, out)
     return out

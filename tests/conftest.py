@@ -1,0 +1,19 @@
+import pytest
+from helpers import ESTIMATORS
+from hypothesis import settings
+from threadpoolctl import threadpool_limits
+
+settings.register_profile("quick", derandomize=True, deadline=None, max_examples=30, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def one_thread():
+    """Tests run in parallel processes, whose BLAS threads would fight."""
+    with threadpool_limits(1):
+        yield
+
+
+@pytest.fixture(params=ESTIMATORS, ids=["gaussian", "bernoulli"])
+def estimator(request):
+    return request.param

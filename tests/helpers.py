@@ -1,0 +1,119 @@
+"""Builders that put the oracle's models into the package."""
+
+import numpy as np
+import oracle
+from sklearn.datasets import load_digits
+
+from sklearn_grbm import BernoulliRBMInductive, GaussianBinaryRBM
+from sklearn_grbm._backends import BACKENDS
+from sklearn_grbm._core.bernoulli import BinaryRBM
+from sklearn_grbm._core.gaussian import GaussianRBM
+from sklearn_grbm._core.model import Parameters
+from sklearn_grbm._core.settings import Settings
+from sklearn_grbm._core.trainer import Trainer, initial_state
+
+CPU = BACKENDS["cpu"]
+ESTIMATORS = [GaussianBinaryRBM, BernoulliRBMInductive]
+BITS = load_digits().data > 7
+
+
+def random_binary(n_visible, n_hidden, scale=1.0, seed=0):
+    rng = np.random.default_rng(seed)
+    weights = scale * rng.normal(size=(n_visible, n_hidden))
+    return oracle.Binary(
+        weights,
+        rng.normal(size=n_visible) - weights.sum(axis=1) / 2,
+        rng.normal(size=n_hidden) - weights.sum(axis=0) / 2,
+    )
+
+
+def random_gaussian(n_visible, n_hidden, scale=0.7, seed=0):
+    rng = np.random.default_rng(seed)
+    sigma, b = rng.uniform(0.5, 1.5, n_visible), rng.normal(size=n_visible) / 2
+    U = scale * rng.normal(size=(n_visible, n_hidden))
+    c = rng.normal(size=n_hidden) - 1 - (U**2).sum(axis=0) / 2 - b / sigma @ U
+    return oracle.Gaussian(U * sigma[:, None], b, c, sigma)
+
+
+def as_estimator(model, **params):
+    params.setdefault("random_state", 0)
+    if isinstance(model, oracle.Binary):
+        return BernoulliRBMInductive.from_parameters(model.W.T, model.c, model.b, **params)
+    filters = model.W.T / model.sigma**2
+    return GaussianBinaryRBM.from_parameters(filters, model.c, model.b, model.sigma, **params)
+
+
+def as_oracle(rbm):
+    if isinstance(rbm, BernoulliRBMInductive):
+        return oracle.Binary(rbm.components_.T, rbm.intercept_visible_, rbm.intercept_hidden_)
+    assert rbm.whitener_ is None
+    W = rbm.components_.T * rbm.sigma_[:, None] ** 2
+    return oracle.Gaussian(W, rbm.intercept_visible_, rbm.intercept_hidden_, rbm.sigma_)
+
+
+def as_parameters(model):
+    if isinstance(model, oracle.Binary):
+        return Parameters(model.W, model.b, model.c, np.empty(0))
+    sigma = model.sigma
+    return Parameters(model.W / sigma[:, None], model.b / sigma, model.c, np.log(sigma))
+
+
+def from_flat(flat, like):
+    """The oracle's model for a vector in the package's own coordinates."""
+    W, b, c, log_sigma = np.split(flat, np.cumsum([like.W.size, like.b.size, like.c.size]))
+    W, sigma = W.reshape(like.W.shape), np.exp(log_sigma)
+    if isinstance(like, oracle.Binary):
+        return oracle.Binary(W, b, c)
+    return oracle.Gaussian(W * sigma[:, None], b * sigma, c, sigma)
+
+
+def to_flat(parameters):
+    return np.concatenate([part.ravel() for part in parameters])
+
+
+def make_trainer(model, rows, **settings):
+    """A trainer that does plain gradient ascent, unless told otherwise."""
+    plain = dict(
+        principle="ml",
+        sampler="exact",
+        n_gibbs_steps=1,
+        n_chains=len(rows),
+        n_temperatures=4,
+        optimizer="sgd",
+        learning_rate=1.0,
+        momentum=0.0,
+        weight_decay=0.0,
+        coordinates="plain",
+        averaging=False,
+        batch_size=len(rows),
+        shuffle=False,
+        max_update_norm=None,
+        sigma_rate=1.0,
+    )
+    kind = BinaryRBM if isinstance(model, oracle.Binary) else GaussianRBM
+    state, mean = initial_state(as_parameters(model), 0), rows.mean(axis=0).clip(0.1, 0.9)
+    return Trainer(CPU, kind, Settings(**plain | settings), state, mean, rows)
+
+
+def gradient_of(trainer, rows):
+    trainer.principle.batch[...] = rows
+    trainer.model.encode(trainer.principle.batch)
+    trainer.principle.gradient(trainer.gradient, trainer.random)
+    return trainer.gradient.flat.astype(np.float64)
+
+
+def data_for(estimator, n_rows=200, n_columns=6, seed=0):
+    """Rows from two clusters, valid for this estimator."""
+    rng = np.random.default_rng(seed)
+    signs = rng.choice([-1.0, 1.0], (n_rows, 1))
+    X = 1.5 * signs * np.linspace(-1, 1, n_columns) + rng.normal(size=(n_rows, n_columns))
+    return X if estimator is GaussianBinaryRBM else (X > 0).astype(np.float64)
+
+
+def quick(estimator, n_components=10, **params):
+    return estimator(n_components, **{"max_iter": 20, "random_state": 0} | params)
+
+
+def assert_same_model(first, second):
+    for name in ("components_", "intercept_hidden_", "intercept_visible_"):
+        np.testing.assert_array_equal(getattr(first, name), getattr(second, name))

@@ -1,0 +1,110 @@
+"""The compiled kernels against plain float64 formulas."""
+
+import numpy as np
+import pytest
+from helpers import CPU
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+from oracle import softplus
+from scipy import stats
+from scipy.special import expit
+
+from sklearn_grbm._backends.products import pairwise_softplus
+
+sizes = st.sampled_from([1, 2, 3, 7, 16, 33, 130])
+scales = st.sampled_from([1e-3, 0.3, 3.0, 12.0, 100.0, 3000.0])
+
+
+def normal(rng, *shape, scale=1.0):
+    """A device array and its exact float64 value."""
+    array = CPU.from_numpy(scale * rng.normal(size=shape))
+    return array, array.astype(np.float64)
+
+
+@given(sizes, sizes, scales)
+def test_sigmoid_and_softplus(n_rows, width, scale):
+    rng = np.random.default_rng(0)
+    field, x = normal(rng, n_rows, width, scale=scale)
+    assert_allclose(CPU.softplus_sum(field), softplus(x).sum(axis=1), rtol=1e-6, atol=1e-17)
+    bias = normal(rng, width)[0]
+    expected = expit((field + bias).astype(np.float64))
+    CPU.sigmoid(field, bias)
+    assert_allclose(field, expected, rtol=1e-6, atol=1e-19)
+
+
+@given(sizes, sizes)
+def test_linear_primitives(n_rows, width):
+    rng, close = np.random.default_rng(0), {"rtol": 1e-4, "atol": 1e-4}
+    (left, A), (right, B) = normal(rng, n_rows, width), normal(rng, n_rows, width)
+    (tall, u), (other_tall, v) = normal(rng, n_rows), normal(rng, n_rows)
+    (wide, s), (other_wide, t) = normal(rng, width), normal(rng, width)
+    first, second, out = CPU.zeros(width) + 9, CPU.zeros(width) + 9, CPU.zeros(n_rows, width)
+
+    assert_allclose(CPU.row_dots(left, right), (A * B).sum(axis=1), **close)
+    CPU.column_moments(left, tall, first, second)
+    assert_allclose([first, second], [u @ A, u @ A**2], **close)
+    CPU.temper(left, tall, wide, other_wide, other_tall, out)
+    assert_allclose(out, u[:, None] * A + s + np.outer(v, t - s), **close)
+    assert_allclose(CPU.add_and_project(left, right, tall, wide)[0], u @ B, **close)
+    assert_allclose(CPU.add_and_project(left, right, tall, wide)[1], B @ s, **close)
+    CPU.add_scaled(left, right, -0.5)
+    CPU.subtract_outers(left, tall, wide, other_tall, other_wide)
+    CPU.scale_rows(left, tall, first)
+    expected = u[:, None] * (A + 1.5 * B - np.outer(u, s) - np.outer(v, t))
+    assert_allclose(left, expected, **close)
+    assert_allclose(first, expected.sum(axis=0), **close)
+
+
+@pytest.mark.parametrize("scale", [1e-3, 0.3, 1.5, 4.0, 12.0, 100.0, 3000.0])
+@pytest.mark.parametrize(("n_bits", "n_units"), [(1, 1), (8, 3), (13, 70), (8, 700)])
+@pytest.mark.parametrize("one_sided", [False, True])
+def test_flip_kernels(n_bits, n_units, scale, one_sided):
+    rng = np.random.default_rng(0)
+    weights = normal(rng, n_bits, n_units, scale=scale)[0]
+    weights = np.abs(weights) if one_sided else weights
+    (logits, a), (slopes, g) = normal(rng, 5, n_units, scale=3 * scale), normal(rng, 5, n_bits)
+    signs = CPU.from_numpy(rng.choice([-1.0, 1.0], (5, n_bits)))
+    moved = a[:, None] + signs[:, :, None] * weights.astype(np.float64)
+
+    out, by_logit, by_weight = CPU.zeros(5, n_bits), CPU.zeros(*a.shape), CPU.zeros(*weights.shape)
+    workspace = CPU.flip_workspace(5, n_bits, n_units)
+    for _ in range(2):  # The workspace must come back clean.
+        CPU.flip_softplus(signs, logits, weights, out, workspace)
+        CPU.flip_softplus_gradient(slopes, by_logit, by_weight, workspace)
+    expected = (softplus(moved) - softplus(a[:, None])).sum(axis=2)
+    assert_allclose(out, expected, rtol=1e-5, atol=5e-5 * max(scale, 1))
+    tolerance = 2e-5 * max(scale / 10, 1)
+    change = expit(moved) - expit(a[:, None])
+    assert_allclose(by_logit, np.einsum("nd,ndk->nk", g, change), atol=tolerance)
+    assert_allclose(by_weight, np.einsum("nd,ndk->dk", g * signs, expit(moved)), atol=tolerance)
+
+
+@given(sizes, scales)
+def test_pairwise_softplus(width, scale):
+    left, right = scale * np.random.default_rng(0).normal(size=(2, 4, width))
+    expected = softplus(left[:, None] + right).sum(axis=2)
+    assert_allclose(pairwise_softplus(left, right), expected, rtol=1e-10, atol=1e-10 * scale)
+
+
+def test_normal_draws_are_normal_and_independent():
+    random, draws = CPU.random_stream(0), CPU.zeros(2, 1000, 500)
+    for block in draws:
+        CPU.add_normal(block, random)
+    first, second = draws.reshape(2, -1).astype(np.float64)
+    assert stats.kstest(first, "norm").pvalue > 1e-3
+    assert 0.7 < np.mean(np.abs(draws) > 3.5) / (2 * stats.norm.sf(3.5)) < 1.3
+    pairs = [(first, second)] + [(first[lag:], first[:-lag]) for lag in (1, 2, 16, 256, 500)]
+    for a, b in pairs:
+        assert abs(np.corrcoef(a, b)[0, 1]) < 4 / np.sqrt(len(a))
+        assert abs(np.corrcoef(a**2, b**2)[0, 1]) < 4 / np.sqrt(len(a))
+
+
+def test_bits_have_their_probabilities_also_in_place():
+    chance = np.array([0, 1e-3, 0.2, 0.5, 0.999, 1])
+    probability = CPU.from_numpy(np.tile(chance, (200_000, 1)))
+    bits = CPU.zeros(*probability.shape)
+    CPU.draw_bits(probability, bits, CPU.random_stream(0))
+    assert (abs(bits.mean(0, float) - chance) <= 4 * np.sqrt(chance * (1 - chance) / 2e5)).all()
+    CPU.draw_bits(probability, probability, CPU.random_stream(0))
+    np.testing.assert_array_equal(probability, bits)
