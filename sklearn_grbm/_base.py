@@ -35,7 +35,7 @@ SHARED_RULES: dict[str, Rule] = {
     "learning_rate": ("auto", POSITIVE),
     "learning_rate_schedule": tuple(SCHEDULES),
     "optimizer": tuple(OPTIMIZERS),
-    "momentum": ("auto", Number(0, 1)),
+    "momentum": (Number(0, 1),),
     "weight_decay": ("auto", Number(0)),
     "batch_size": (COUNT,),
     "max_iter": ("auto", COUNT),
@@ -74,7 +74,7 @@ class BaseRBM(FittedRBM):
     learning_rate: float | str
     learning_rate_schedule: str
     optimizer: str
-    momentum: float | str
+    momentum: float
     weight_decay: float | str
     batch_size: int
     max_iter: int | str
@@ -233,7 +233,7 @@ class BaseRBM(FittedRBM):
     def _best_run(self, problem: Problem, *, first: bool) -> Outcome:
         split, automatic = self._split(problem.rows), self.max_iter == "auto"
         plan = Plan(
-            _defaults.n_epochs(problem, self.n_components) if automatic else int(self.max_iter),
+            _defaults.n_epochs(problem.n_batches()) if automatic else int(self.max_iter),
             self.learning_rate_schedule,
             self.n_iter_no_change,
             finish_on_all_rows=automatic,

@@ -94,7 +94,7 @@ class BernoulliRBMInductive(BaseRBM):
         learning_rate: float | str = "auto",
         learning_rate_schedule: str = "cooldown",
         optimizer: str = "adam",
-        momentum: float | str = "auto",
+        momentum: float = 0.0,
         weight_decay: float | str = "auto",
         batch_size: int = 100,
         max_iter: int | str = "auto",

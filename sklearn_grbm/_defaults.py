@@ -4,7 +4,6 @@ import math
 from typing import TYPE_CHECKING, Any
 
 from ._core.chains import LARGEST_COUPLED_LAYER
-from ._core.problem import Problem
 from ._core.samplers import Exact
 from ._core.settings import Settings
 from ._limits import check_sampler
@@ -36,7 +35,13 @@ def _sampler(rbm: "BaseRBM", n_listed: int) -> str | None:
 def _learning_rate(rbm: "BaseRBM", n_visible: int) -> float:
     if rbm.optimizer == "sgd":
         return 0.01 if rbm._kind.has_sigma else 0.05
-    return min(0.02, 0.06 / math.sqrt(max(n_visible, 1)))
+    n_hidden = int(rbm.n_components)
+    return min(0.02, 0.8 / math.sqrt(n_hidden * max(n_visible, n_hidden)))
+
+
+def _weight_decay(n_rows: int, n_visible: int) -> float:
+    n_rows = max(n_rows, 100)
+    return min(4, 20 * n_visible / n_rows) / n_rows
 
 
 def settings(rbm: "BaseRBM", n_visible: int) -> Settings:
@@ -51,8 +56,10 @@ def settings(rbm: "BaseRBM", n_visible: int) -> Settings:
         n_temperatures=int(rbm.n_temperatures),
         optimizer=rbm.optimizer,
         learning_rate=float(_unless_auto(rbm.learning_rate, _learning_rate(rbm, n_visible))),
-        momentum=float(_unless_auto(rbm.momentum, 0.9 if rbm.optimizer == "adam" else 0.0)),
-        weight_decay=float(_unless_auto(rbm.weight_decay, 1 / max(rbm._n_rows_seen, 100))),
+        momentum=float(rbm.momentum),
+        weight_decay=float(
+            _unless_auto(rbm.weight_decay, _weight_decay(rbm._n_rows_seen, n_visible))
+        ),
         coordinates="centered" if rbm.centering else "plain",
         averaging=bool(rbm.averaging),
         batch_size=int(rbm.batch_size),
@@ -63,9 +70,9 @@ def settings(rbm: "BaseRBM", n_visible: int) -> Settings:
     return resolved
 
 
-def n_epochs(problem: Problem, n_hidden: int) -> int:
-    n_updates = min(max(30 * problem.n_batches(), 4000), 20000)
-    return math.ceil(n_updates / problem.n_batches())
+def n_epochs(n_batches: int) -> int:
+    n_updates = min(max(40 * n_batches, 8000), 30_000)
+    return min(math.ceil(n_updates / n_batches), 2000)
 
 
 def whitening(whiten: str | None, n_rows: int, n_columns: int, *, streaming: bool) -> str | None:

@@ -19,8 +19,8 @@ _PARAMETERS = """
         ``partial_fit`` keeps it constant.
     optimizer : {"adam", "sgd"}, default="adam"
         The update rule.
-    momentum : float or "auto", default="auto"
-        SGD's momentum or Adam's first-moment decay. ``"auto"`` is 0 and 0.9 respectively.
+    momentum : float, default=0.0
+        SGD's momentum, or the decay of Adam's first moment. Persistent chains mix best without.
     weight_decay : float or "auto", default="auto"
         The penalty is half of this times the sum of squared weights. ``"auto"`` falls with the
         number of rows.

@@ -32,7 +32,7 @@ class GaussianBinaryRBM(BaseRBM):
 
     Parameters
     ----------
-    n_components : int, default=256
+    n_components : int, default=64
         The number of hidden units.
     principle : {"ml", "sml", "cd", "sm"}, default="ml"
         Maximum likelihood, which ``"sml"`` and ``"cd"`` also name, or score matching, which
@@ -52,7 +52,7 @@ class GaussianBinaryRBM(BaseRBM):
     init : {"auto", "ica", "melchior", "normal"}, default="auto"
         Start from FastICA's sources, with opposite pairs of units on each; from Glorot weights
         and Eq. 37 of the paper; or from small normal weights and zero biases. ``"auto"`` is
-        ``"ica"`` if the rows are white, heavy-tailed and many, and there are at least two units a
+        ``"ica"`` if the rows are white and many, and there are at least two units a
         column, and ``"melchior"`` otherwise. To test whether the model finds sources, use
         ``"melchior"``.
     tau : float, default=0.01
@@ -112,7 +112,7 @@ class GaussianBinaryRBM(BaseRBM):
 
     def __init__(
         self,
-        n_components: int = 256,
+        n_components: int = 64,
         *,
         principle: str = "ml",
         sampler: str = "auto",
@@ -129,7 +129,7 @@ class GaussianBinaryRBM(BaseRBM):
         learning_rate: float | str = "auto",
         learning_rate_schedule: str = "cooldown",
         optimizer: str = "adam",
-        momentum: float | str = "auto",
+        momentum: float = 0.0,
         weight_decay: float | str = "auto",
         batch_size: int = 100,
         max_iter: int | str = "auto",
@@ -257,7 +257,7 @@ class GaussianBinaryRBM(BaseRBM):
         return Frame(moments.mean, np.full(n_columns, spread or 1.0), np.arange(n_columns))
 
     def _own_settings(self, settings: Settings, rows: Rows) -> Settings:
-        coordinates = settings.coordinates if self.learn_visible_bias else "plain"
+        coordinates = "centered_gaussian" if self.centering and self.learn_visible_bias else "plain"
         return replace(
             settings,
             coordinates=coordinates if self.scaled_weights else "unscaled",
@@ -271,15 +271,10 @@ class GaussianBinaryRBM(BaseRBM):
         if self.init == "normal":
             return _starts.small_normal(shape, rng)
         start = _starts.melchior(shape, self.tau, rng)
-        if self.init == "melchior" or (self.init == "auto" and streaming):
-            return start
-        return _starts.from_ica(
-            start,
-            problem.rows,
-            rng,
-            only_if_helpful=self.init == "auto",
-            fixed=self.variance == "fixed",
-        )
+        automatic = self.init == "auto" and not streaming
+        if self.init == "ica" or (automatic and _starts.ica_helps(problem.rows, shape)):
+            return _starts.from_ica(start, problem.rows, rng, learn_sigma=self.variance != "fixed")
+        return start
 
     def _independent_model(self, problem: Problem) -> tuple[Parameters, float]:
         moments = Moments.empty(len(problem.data_mean), full=False).extended(

@@ -9,13 +9,11 @@ from sklearn.exceptions import ConvergenceWarning
 from ._core.frame import Moments, whitening_frame
 from ._core.model import Parameters
 from ._core.rows import Rows
+from ._core.staircase import MOST_UNITS_PER_SOURCE, fit_staircase
 from ._core.trainer import State, initial_state
 
 
-def _with_scaling(weights: np.ndarray, log_tau: np.ndarray | float, sigma: float) -> Parameters:
-    """Set the hidden bias by Eq. 37 of Melchior et al."""
-    zeros = np.zeros(len(weights))
-    return Parameters(weights, zeros, log_tau - (weights**2).sum(axis=0) / 2, zeros + np.log(sigma))
+_MOST_ICA_CELLS = 2**24
 
 
 def small_normal(shape: tuple[int, int], rng: np.random.Generator) -> Parameters:
@@ -24,30 +22,64 @@ def small_normal(shape: tuple[int, int], rng: np.random.Generator) -> Parameters
 
 
 def melchior(shape: tuple[int, int], tau: float, rng: np.random.Generator) -> Parameters:
+    """Glorot weights, and the hidden bias of Eq. 37."""
     bound = np.sqrt(6 / sum(shape))
-    return _with_scaling(rng.uniform(-bound, bound, shape), np.log(tau), 1.0)
+    weights, zeros = rng.uniform(-bound, bound, shape), np.zeros(shape[0])
+    return Parameters(weights, zeros, np.log(tau) - (weights**2).sum(axis=0) / 2, zeros)
+
+
+def _ica_rows(rows: Rows, n_visible: int) -> int:
+    return min(len(rows), max(250 * n_visible, 10_000), max(_MOST_ICA_CELLS // n_visible, 2))
+
+
+def ica_helps(rows: Rows, shape: tuple[int, int]) -> bool:
+    """Whether each source can have a pair of units, and the rows are many and about white."""
+    n_visible, n_hidden = shape
+    if not 0 < 2 * n_visible <= n_hidden or _ica_rows(rows, n_visible) < 40 * n_visible:
+        return False
+    sample = rows.sample(_ica_rows(rows, n_visible), np.random.default_rng(0))
+    moments = _moments(sample, n_visible)
+    variances = np.linalg.eigvalsh(moments.scatter / moments.n_rows)
+    return bool(variances[0] > 0.25 and variances[-1] < 4)
+
+
+def _moments(rows: Rows, n_visible: int) -> Moments:
+    chunks = (chunk.astype(np.float64) for chunk in rows.chunks())
+    return Moments.empty(n_visible, full=True).extended(chunks)
 
 
 def from_ica(
-    start: Parameters, rows: Rows, rng: np.random.Generator, *, only_if_helpful: bool, fixed: bool
+    start: Parameters, rows: Rows, rng: np.random.Generator, *, learn_sigma: bool
 ) -> Parameters:
+    """Give pairs of ``start``'s units to FastICA's sources; the rest keep their weights."""
     n_visible, n_hidden = start.weights.shape
-    if only_if_helpful and (n_hidden < 2 * n_visible or len(rows) < 40 * n_visible):
+    if not n_visible:
         return start
-    sample = rows.sample(50000, rng).read(slice(None)).astype(np.float64)
-    moments = Moments.empty(n_visible, full=True).extended([sample])
-    frame = whitening_frame(moments, "zca")
-    white = frame.forward(sample).astype(np.float32)
+    sample = rows.sample(_ica_rows(rows, n_visible), rng)
+    frame = whitening_frame(_moments(sample, n_visible), "zca")
+    if not len(frame.columns):
+        return start
+    white = np.vstack([frame.forward(chunk).astype(np.float32) for chunk in sample.chunks()])
     with warnings.catch_warnings():
+        # Sources that are nearly Gaussian never settle, and training goes on from here anyway.
         warnings.simplefilter("ignore", ConvergenceWarning)
         ica = FastICA(whiten=False, random_state=int(rng.integers(2**31))).fit(white)
+    sources = white @ ica.components_.T
     directions = (frame.backward(ica.components_) - frame.mean).T
-    weights = start.weights.copy()
-    log_tau = np.full(n_hidden, -4.0)
-    n = min(n_hidden, 2 * n_visible)
-    weights[:, :n] = np.hstack([3 * directions, -3 * directions])[:, :n]
-    log_tau[:n] = -2.7
-    return _with_scaling(weights, log_tau, 0.7)
+
+    n_sources = sources.shape[1]
+    per_source = int(np.clip(n_hidden // (2 * n_sources) * 2, 2, MOST_UNITS_PER_SOURCE))
+    rank_by_tails = np.abs(sources).mean(axis=0).argsort().argsort()
+    used = rank_by_tails[:, None] * per_source + np.arange(per_source) < n_hidden
+    fitted = fit_staircase(sources, used, learn_sigma=learn_sigma)
+
+    bias, free = directions @ fitted.visible_bias, start.weights[:, used.sum() :]
+    return Parameters(
+        np.hstack([directions[:, used.nonzero()[0]] * fitted.weights[used], free]),
+        bias,
+        np.append(fitted.hidden_bias[used], start.hidden_bias[used.sum() :] - bias @ free),
+        np.full(n_visible, fitted.log_sigma),
+    )
 
 
 def carried_over(state: State, before: np.ndarray, after: np.ndarray) -> State:

@@ -66,7 +66,10 @@ def test_cd_1_is_one_gibbs_step_from_the_data():
     ("model", "sampler"),
     [
         (oracle.Gaussian(np.array([[14.0]]), np.zeros(1), np.array([-99.0]), np.ones(1)), "pt"),
-        (oracle.Gaussian(np.array([[14.0]]), np.zeros(1), np.array([-99.0]), np.ones(1)), "collapsed"),
+        (
+            oracle.Gaussian(np.array([[14.0]]), np.zeros(1), np.array([-99.0]), np.ones(1)),
+            "collapsed",
+        ),
         (oracle.Binary(np.full((6, 1), 8.0), np.full(6, -4.0), np.array([-25.0])), "pt"),
     ],
 )

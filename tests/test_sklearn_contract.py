@@ -19,7 +19,9 @@ pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 SHORT = [GaussianBinaryRBM(10, max_iter=5), BernoulliRBMInductive(10, max_iter=5), Whitener()]
 
 
-@estimator_checks.parametrize_with_checks([GaussianBinaryRBM(10), BernoulliRBMInductive(10), Whitener()])
+@estimator_checks.parametrize_with_checks(
+    [GaussianBinaryRBM(10), BernoulliRBMInductive(10), Whitener()]
+)
 def test_check_estimator(estimator, check):
     check(estimator)
 

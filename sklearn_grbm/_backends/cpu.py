@@ -52,6 +52,11 @@ class CPUBackend:
         kernels.row_dots(left, right, out)
         return out
 
+    def column_dots(self, left: ndarray, right: ndarray) -> ndarray:
+        out = np.zeros(left.shape[1], float32)
+        kernels.column_dots(left, right, out)
+        return out
+
     def add_and_project(
         self, matrix: ndarray, change: ndarray, left: ndarray, right: ndarray
     ) -> tuple[ndarray, ndarray]:

@@ -54,14 +54,17 @@ class Backend(Protocol):
     def row_dots(self, left: Array, right: Array) -> Array:
         """Return the row sums of ``left * right``."""
 
+    def column_dots(self, left: Array, right: Array) -> Array:
+        """Return the column sums of ``left * right``."""
+
     def column_moments(self, values: Array, weight: Array, first: Array, second: Array) -> None:
         """``first = weight @ values`` and ``second = weight @ values**2``."""
 
     def scale_rows(self, values: Array, weight: Array, total: Array) -> None:
         """``values *= weight[:, None]``, and ``total`` gets its column sums."""
 
-    def add_scaled(self, values: Array, other: Array, factor: float) -> None:
-        """``values += factor * other``."""
+    def add_scaled(self, values: Array, other: Array, factor: Array) -> None:
+        """``values += factor * other``, with one factor a column."""
 
     def blend(self, values: Array, other: Array, share: Array) -> None:
         """``values += share[0] * (other - values)``, on vectors."""

@@ -115,11 +115,17 @@ def scale_rows(values: ndarray, weight: ndarray, total: ndarray) -> None:
 
 
 @kernel
-def add_scaled(values: ndarray, other: ndarray, factor: float) -> None:
-    scale = float32(factor)
+def add_scaled(values: ndarray, other: ndarray, factor: ndarray) -> None:
     for n in range(values.shape[0]):
         for k in range(values.shape[1]):
-            values[n, k] += scale * other[n, k]
+            values[n, k] += factor[k] * other[n, k]
+
+
+@kernel
+def column_dots(left: ndarray, right: ndarray, out: ndarray) -> None:
+    for n in range(left.shape[0]):
+        for k in range(left.shape[1]):
+            out[k] += left[n, k] * right[n, k]
 
 
 @kernel

@@ -149,8 +149,15 @@ class Annealer:
         return Run(self._estimate(log_weight, -1, "reverse_ais"), spread[::-1], n_active)
 
     def scattered_states(self, n_states: int, rng: np.random.Generator) -> np.ndarray:
-        """Random hidden states, from all off to all on."""
-        return rng.random((n_states, self.model.n_hidden)) < np.linspace(0, 1, n_states)[:, None]
+        """Hidden states from all off to all on; in every other one, the units pull together."""
+        weights, density = self.parameters.weights, np.linspace(0, 1, n_states)[:, None]
+        states = rng.random((n_states, self.model.n_hidden)) < density
+        pull = rng.standard_normal((n_states // 2, len(weights))) @ weights
+        for _ in range(4):
+            ranks = (-pull).argsort(axis=1).argsort(axis=1)
+            states[1::2] = ranks < 0.6 * density[1::2] * self.model.n_hidden
+            pull = states[1::2] @ weights.T @ weights
+        return states
 
     def lower_bound(self, n_starts: int, n_steps: int) -> tuple[float, float]:
         """Return a certain lower bound on log Z, and the number of units on where it was found.

@@ -41,6 +41,28 @@ class Centered(Plain):
         model.visible_bias -= visible_shift
 
 
+class CenteredGaussian(Centered):
+    """Also holds still the odds of each hidden unit in p(h), given the others at their means.
+
+    Those odds include ``(1/2 - activity) |w|**2``. For a unit that is rarely on, this fixes the
+    scaling factor tau of Melchior et al. (Eq. 37) while its component moves.
+    """
+
+    def _shift(self) -> Array:
+        weights = self.model.weights
+        return (0.5 - self.activity) * self.backend.column_dots(weights, weights)
+
+    def pull_back(self, gradient: FlatParameters) -> None:
+        super().pull_back(gradient)
+        factor = gradient.hidden_bias * (2 * self.activity - 1)
+        self.backend.add_scaled(gradient.weights, self.model.weights, factor)
+
+    def move(self, update: FlatParameters) -> None:
+        before = self._shift()
+        super().move(update)
+        self.model.hidden_bias += before - self._shift()
+
+
 class Unscaled(Plain):
     """W, b, c and sigma in the data's units: Eqs. 11 to 14 of Melchior et al."""
 
@@ -67,4 +89,9 @@ class Unscaled(Plain):
         model.log_sigma[...] = xp.log(new_sigma)
 
 
-COORDINATES: dict[str, type[Plain]] = {"plain": Plain, "centered": Centered, "unscaled": Unscaled}
+COORDINATES: dict[str, type[Plain]] = {
+    "plain": Plain,
+    "centered": Centered,
+    "centered_gaussian": CenteredGaussian,
+    "unscaled": Unscaled,
+}

@@ -92,18 +92,23 @@ def _train(
 
 def fit(problem: Problem, state: State, plan: Plan, split: tuple[Rows, Rows] | None) -> Outcome:
     """Train from ``state``; given training and held-out rows, stop early."""
-    history, span = empty_history(), (0.0, 1.0)
-    if split is not None:
-        part = replace(problem, rows=split[0])
-        trainer, monitor = part.trainer(state), Monitor(part, split[1], plan.patience, state)
-        if not plan.finish_on_all_rows:
-            _train(part, trainer, plan, span, history, monitor)
-            trainer.restore(monitor.kept_state)
-            return Outcome(trainer.result(), monitor.kept_state, history)
+    history = empty_history()
+    if split is None:
+        trainer = problem.trainer(state, streaming=plan.streaming)
+        _train(problem, trainer, plan, (0.0, 1.0), history)
+        return Outcome(trainer.result(), trainer.snapshot(), history)
+
+    part = replace(problem, rows=split[0])
+    trainer = part.trainer(state)
+    monitor = Monitor(part, split[1], plan.patience, trainer)
+    if plan.finish_on_all_rows:
         search = replace(plan, n_epochs=math.ceil(plan.n_epochs * 2 / 3))
         _train(part, trainer, search, (0.0, 0.5), history, monitor)
-        state, span = monitor.kept_state, (0.5, 1.0)
-        plan = replace(plan, n_epochs=math.ceil(monitor.kept_epochs / 2))
-    trainer = problem.trainer(state, streaming=plan.streaming)
-    _train(problem, trainer, plan, span, history)
-    return Outcome(trainer.result(), trainer.snapshot(), history)
+        # From here the held-out rows flatter the model, but they still show a collapse.
+        finish = replace(plan, n_epochs=max(math.ceil(monitor.kept_epochs / 2), 1))
+        trainer = problem.trainer(monitor.rewind())
+        _train(problem, trainer, finish, (0.5, 1.0), history, monitor)
+    else:
+        _train(part, trainer, plan, (0.0, 1.0), history, monitor)
+    trainer.restore(monitor.kept_state)
+    return Outcome(trainer.result(), monitor.kept_state, history)

@@ -18,12 +18,18 @@ class Monitor:
     the comparison, so neither a plateau nor a lucky estimate of log Z ends training.
     """
 
-    def __init__(self, problem: Problem, held_out: Rows, patience: int, state: State) -> None:
+    def __init__(self, problem: Problem, held_out: Rows, patience: int, trainer: Trainer) -> None:
         self.problem, self.held_out, self.patience = problem, held_out, patience
-        self.kept_state, self.kept_epochs = state, 0
-        self._first_update = state["n_updates"]
+        self.kept_state, self.kept_epochs = trainer.snapshot(), 0
+        self._first_update = trainer.n_updates
         self._last_check = self._n_worse = 0
         self._best: tuple[np.ndarray, float] | None = None
+        self.check(trainer, 0)
+
+    def rewind(self) -> State:
+        """Return the kept state, and expect training to go on from it."""
+        self._last_check, self._n_worse = self.kept_state["n_updates"] - self._first_update, 0
+        return self.kept_state
 
     @property
     def should_stop(self) -> bool:

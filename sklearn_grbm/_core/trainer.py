@@ -65,6 +65,7 @@ class Trainer:
         )
         self._rate, self._average_share = backend.zeros(1), backend.zeros(1)
         self._activity_share = backend.from_numpy(np.array([_ACTIVITY_SHARE * batch_share]))
+        self._decay = backend.zeros(model.n_hidden) - settings.weight_decay
         self._vector_rates = backend.from_numpy(
             np.repeat(
                 [settings.visible_bias_rate, 1.0, settings.sigma_rate],
@@ -74,7 +75,6 @@ class Trainer:
         self._log_sigma_floor = backend.from_numpy(
             np.minimum(np.log(SIGMA_FLOOR), parameters.log_sigma)
         )
-        self._n_optimized = self._n_averaged = 0
         self._start_from(first_rows)
         self.restore(state)
 
@@ -156,7 +156,7 @@ class Trainer:
         backend.blend(self.activity, self.principle.activity, self._activity_share)
 
         if settings.weight_decay:
-            backend.add_scaled(gradient.weights, model.weights, -settings.weight_decay)
+            backend.add_scaled(gradient.weights, model.weights, self._decay)
         self.coordinates.pull_back(gradient)
         if settings.shared_sigma:
             gradient.log_sigma[...] = gradient.log_sigma.mean()
@@ -165,7 +165,7 @@ class Trainer:
         self.optimizer.update(gradient.flat, self._rate)
         gradient.vectors *= self._vector_rates
         if (limit := settings.max_update_norm) is not None:
-            norms = xp.sqrt(xp.einsum("dk,dk->k", gradient.weights, gradient.weights))
+            norms = xp.sqrt(backend.column_dots(gradient.weights, gradient.weights))
             gradient.weights *= limit / xp.clip(norms, limit, None)
         self.coordinates.move(gradient)
         if model.has_sigma:
