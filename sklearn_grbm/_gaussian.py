@@ -270,11 +270,12 @@ class GaussianBinaryRBM(BaseRBM):
         rng, shape = np.random.default_rng(seed), (len(problem.data_mean), int(self.n_components))
         if self.init == "normal":
             return _starts.small_normal(shape, rng)
-        start = _starts.melchior(shape, self.tau, rng)
+        if self.init == "melchior":
+            return _starts.melchior(shape, self.tau, rng)
         automatic = self.init == "auto" and not streaming
         if self.init == "ica" or (automatic and _starts.ica_helps(problem.rows, shape)):
-            return _starts.from_ica(start, problem.rows, rng, learn_sigma=self.variance != "fixed")
-        return start
+            return _starts.from_ica(shape, problem.rows, rng, learn_sigma=self.variance != "fixed")
+        return _starts.active(shape, rng)
 
     def _independent_model(self, problem: Problem) -> tuple[Parameters, float]:
         moments = Moments.empty(len(problem.data_mean), full=False).extended(

@@ -3,6 +3,7 @@
 import warnings
 
 import numpy as np
+from scipy.special import logit
 from sklearn.decomposition import FastICA
 from sklearn.exceptions import ConvergenceWarning
 
@@ -21,11 +22,31 @@ def small_normal(shape: tuple[int, int], rng: np.random.Generator) -> Parameters
     return Parameters(rng.normal(0, 0.01, shape), zeros, np.zeros(shape[1]), zeros)
 
 
+def _glorot(shape: tuple[int, int], rng: np.random.Generator) -> np.ndarray:
+    return np.sqrt(6 / sum(shape)) * rng.uniform(-1, 1, shape)
+
+
 def melchior(shape: tuple[int, int], tau: float, rng: np.random.Generator) -> Parameters:
     """Glorot weights, and the hidden bias of Eq. 37."""
-    bound = np.sqrt(6 / sum(shape))
-    weights, zeros = rng.uniform(-bound, bound, shape), np.zeros(shape[0])
+    weights, zeros = _glorot(shape, rng), np.zeros(shape[0])
     return Parameters(weights, zeros, np.log(tau) - (weights**2).sum(axis=0) / 2, zeros)
+
+
+def active(shape: tuple[int, int], rng: np.random.Generator, chance: float = 0.2) -> Parameters:
+    """Glorot weights, with each unit on by this chance, and the data's mean and variance.
+
+    Units that are rarely on leave the plateau around a single Gaussian very slowly, and give
+    features too faint for a linear model.
+    """
+    weights = _glorot(shape, rng)
+    squares = (weights**2).sum(axis=0)
+    explained = chance * (1 - chance) * squares.sum() / max(shape[0], 1)
+    return Parameters(
+        weights,
+        -chance * weights.sum(axis=1),
+        logit(chance) - (0.5 - chance) * squares,
+        np.full(shape[0], np.log1p(-min(explained, 0.5)) / 2),
+    )
 
 
 def _ica_rows(rows: Rows, n_visible: int) -> int:
@@ -49,10 +70,12 @@ def _moments(rows: Rows, n_visible: int) -> Moments:
 
 
 def from_ica(
-    start: Parameters, rows: Rows, rng: np.random.Generator, *, learn_sigma: bool
+    shape: tuple[int, int], rows: Rows, rng: np.random.Generator, *, learn_sigma: bool
 ) -> Parameters:
-    """Give pairs of ``start``'s units to FastICA's sources; the rest keep their weights."""
-    n_visible, n_hidden = start.weights.shape
+    """Give pairs of units to FastICA's sources, and random weights to the rest."""
+    n_visible, n_hidden = shape
+    # Beside many sources, active spare units would join the pairs in a spurious mode.
+    start = active(shape, rng, float(np.clip(1 / max(n_visible, 1), 0.01, 0.2)))
     if not n_visible:
         return start
     sample = rows.sample(_ica_rows(rows, n_visible), rng)

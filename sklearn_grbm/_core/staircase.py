@@ -15,7 +15,6 @@ from .trainer import SIGMA_FLOOR
 
 MOST_UNITS_PER_SOURCE = 8
 _N_BINS = 128
-_LARGEST_WEIGHT = 4.0  # Longer weights fit a little better, and mix far worse.
 
 
 class Staircase(NamedTuple):
@@ -81,7 +80,9 @@ def _optimize(start: Staircase, data: tuple[np.ndarray, ...], *, learn_sigma: bo
         return float(losses.sum()), gradient
 
     shape, size = start.weights.shape, start.weights.size
-    bounds = [(-_LARGEST_WEIGHT, _LARGEST_WEIGHT)] * size + [(-np.inf, np.inf)] * (size + shape[0])
+    # Long weights turn the slightest overlap of two sources into a strong coupling.
+    longest = max(4.0, 20 / np.sqrt(shape[0]))
+    bounds = [(-longest, longest)] * size + [(-np.inf, np.inf)] * (size + shape[0])
     bounds.append((np.log(SIGMA_FLOOR) if learn_sigma else 0.0, 0.0))
     result = minimize(objective, _flat(*start), jac=True, bounds=bounds, options={"maxiter": 200})
     return Staircase.from_flat(result.x, shape)
