@@ -233,7 +233,7 @@ class BaseRBM(FittedRBM):
     def _best_run(self, problem: Problem, *, first: bool) -> Outcome:
         split, automatic = self._split(problem.rows), self.max_iter == "auto"
         plan = Plan(
-            _defaults.n_epochs(problem.n_batches()) if automatic else int(self.max_iter),
+            _defaults.n_epochs(problem, self.n_components) if automatic else int(self.max_iter),
             self.learning_rate_schedule,
             self.n_iter_no_change,
             finish_on_all_rows=automatic,
@@ -282,7 +282,7 @@ class BaseRBM(FittedRBM):
         gain = problem.free_energy(baseline, rows, 0) - problem.free_energy(parameters, rows, 0)
         margin = 0.1 + 0.01 * len(parameters.weights) + 3 * gain.std() / np.sqrt(len(gain))
         self._useful_below = float(gain.mean() + baseline_log_partition + margin)
-        self._warn_if_useless(self._annealer(parameters).lower_bound(n_starts=16, n_steps=8)[0])
+        self._warn_if_useless(self._annealer(parameters).lower_bound(n_starts=32, n_steps=8)[0])
 
         logits = self._kind.hidden_logits(parameters, rows.read(slice(256)))
         if len(logits) > 1 and np.ptp(np.tanh(logits / 2), axis=0).max() < 1e-6:

@@ -213,6 +213,8 @@ class BernoulliRBMInductive(BaseRBM):
 
     def _initial_parameters(self, problem: Problem, seed: int, *, streaming: bool) -> Parameters:
         mean = problem.data_mean
+        if self.principle == "gsm":  # Else the first flips of rare bits give enormous gradients.
+            mean = mean + self.smoothing * (1 - 2 * mean)
         weights = np.random.default_rng(seed).normal(0, 0.01, (len(mean), self.n_components))
         hidden_bias = -mean @ weights
         return Parameters(weights, logit(mean) - weights.sum(axis=1) / 2, hidden_bias, np.empty(0))

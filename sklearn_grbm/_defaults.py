@@ -4,6 +4,7 @@ import math
 from typing import TYPE_CHECKING, Any
 
 from ._core.chains import LARGEST_COUPLED_LAYER
+from ._core.problem import Problem
 from ._core.samplers import Exact
 from ._core.settings import Settings
 from ._limits import check_sampler
@@ -70,8 +71,11 @@ def settings(rbm: "BaseRBM", n_visible: int) -> Settings:
     return resolved
 
 
-def n_epochs(n_batches: int) -> int:
-    n_updates = min(max(40 * n_batches, 8000), 30_000)
+def n_epochs(problem: Problem, n_hidden: int) -> int:
+    # A narrow Gaussian model cannot start from ICA, and takes long to find the sources itself.
+    narrow = problem.kind.has_sigma and n_hidden < 2 * len(problem.data_mean)
+    n_passes, n_batches = 150 if narrow else 40, problem.n_batches()
+    n_updates = min(max(n_passes * n_batches, 8000), 750 * n_passes)
     return min(math.ceil(n_updates / n_batches), 2000)
 
 

@@ -2,6 +2,7 @@
 
 import zlib
 from abc import ABC, abstractmethod
+from functools import partial
 from numbers import Integral
 from typing import Any, ClassVar
 
@@ -10,13 +11,19 @@ from numpy.typing import ArrayLike
 from scipy.special import expit
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils import Tags, check_random_state
+from sklearn.utils import Tags, check_array, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from ._backends import BACKENDS
 from ._core.annealing import Anchor, Annealer, LogPartition, pilot_anchor
 from ._core.model import RBM, Parameters
-from ._core.partition import CHEAP_ENUMERATION, LARGEST_ENUMERATION, anneal, exact_log_partition
+from ._core.partition import (
+    CHEAP_ENUMERATION,
+    LARGEST_ENUMERATION,
+    anneal,
+    connected_shape,
+    exact_log_partition,
+)
 from ._core.problem import N_ANCHOR_STATES
 from ._core.rows import Matrix, map_rows
 from ._persistence import VersionedEstimator
@@ -121,6 +128,51 @@ class FittedRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, VersionedEsti
         rows = self._check_input(X)
         return map_rows(self._hidden_probability, rows, output_dtype(rows))
 
+    def _expected_rows(self, parameters: Parameters, hidden: np.ndarray) -> np.ndarray:
+        return self._to_user_units(self._kind.expected_rows(parameters, hidden), None)
+
+    def inverse_transform(self, X: ArrayLike) -> np.ndarray:
+        """Compute the mean of the visible units, given the hidden ones.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_components)
+            Hidden states, or their probabilities.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_features)
+            The means, in the user's units.
+        """
+        check_is_fitted(self)
+        hidden, parameters = check_array(X, accept_sparse="csr"), self._parameters()
+        if hidden.shape[1] != len(self.components_):
+            raise ValueError(
+                f"X has {hidden.shape[1]} columns, but the model has {len(self.components_)} "
+                "hidden units. Pass the output of transform."
+            )
+        return map_rows(partial(self._expected_rows, parameters), hidden, output_dtype(hidden))
+
+    def reconstruct(self, X: ArrayLike) -> np.ndarray:
+        """Take the mean-field round trip, ``inverse_transform(transform(X))``.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            The rows.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_features)
+            The reconstructions, in the user's units.
+        """
+        rows, parameters = self._check_input(X), self._parameters()
+        return map_rows(
+            lambda chunk: self._expected_rows(parameters, self._hidden_probability(chunk)),
+            rows,
+            output_dtype(rows),
+        )
+
     def free_energy(self, X: ArrayLike) -> np.ndarray:
         """Compute the negative unnormalised log-density, which ranks rows without needing log Z.
 
@@ -208,7 +260,7 @@ class FittedRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, VersionedEsti
         check_parameters(self, LIKELIHOOD_RULES)
         check_value("method", method, (None, "exact", "ais", "reverse_ais"))
         parameters = self._parameters()
-        cheap = self._kind.enumeration_cost(*parameters.weights.shape) <= CHEAP_ENUMERATION
+        cheap = self._kind.enumeration_cost(*connected_shape(parameters)) <= CHEAP_ENUMERATION
         if (method or self.partition) == "exact" or (
             not method and self.partition == "auto" and cheap
         ):
@@ -230,7 +282,7 @@ class FittedRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, VersionedEsti
             )
 
     def _enumerate(self, parameters: Parameters) -> LogPartition:
-        self._check_enumerable(*parameters.weights.shape)
+        self._check_enumerable(*connected_shape(parameters))
         key = self._fingerprint(), "exact"
         if key not in self._memo:
             self._memo[key] = tuple(exact_log_partition(self._kind, parameters))

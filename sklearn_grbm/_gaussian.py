@@ -49,15 +49,15 @@ class GaussianBinaryRBM(BaseRBM):
     variance : {"diag", "spherical", "fixed"}, default="diag"
         Learn a standard deviation for each visible unit, learn one for all, or keep them at 1.
         A learned one stops at 0.05 times the data's own.
-    init : {"auto", "ica", "melchior", "normal"}, default="auto"
-        Start from FastICA's sources, with opposite pairs of units on each; from Glorot weights
-        and Eq. 37 of the paper; or from small normal weights and zero biases. ``"auto"`` is
-        ``"ica"`` if the rows are white and many, and there are at least two units a
-        column, and ``"melchior"`` otherwise. To test whether the model finds sources, use
-        ``"melchior"``.
+    init : {"auto", "ica", "random", "melchior", "normal"}, default="auto"
+        ``"ica"`` puts opposite pairs of units on FastICA's sources. ``"random"`` takes Glorot
+        weights with a fifth of the units on, ``"melchior"`` the same weights with the paper's
+        Eq. 37, and ``"normal"`` small weights and zero biases. ``"auto"`` is ``"ica"`` if ``fit``
+        has many white rows and at least two units a column, and ``"random"`` otherwise. A model
+        started from ICA says nothing about whether a GRBM finds the sources.
     tau : float, default=0.01
-        The weight of each one-unit mixture component beside the all-off one at a random start
-        (Eq. 37).
+        For ``init="melchior"``: the weight of each one-unit mixture component beside the all-off
+        one.
     sigma_rate : float, default=0.3
         The learning rate of the standard deviations, as a share of ``learning_rate``.
     learn_visible_bias : bool, default=True
@@ -98,7 +98,7 @@ class GaussianBinaryRBM(BaseRBM):
         "sampler": ("auto", "cd", "pcd", "pt", "collapsed", "exact"),
         "whiten": ("auto", "zca", "standardize", None),
         "variance": ("diag", "spherical", "fixed"),
-        "init": ("auto", "ica", "melchior", "normal"),
+        "init": ("auto", "ica", "random", "melchior", "normal"),
         "tau": (POSITIVE,),
         "sigma_rate": (POSITIVE,),
         "learn_visible_bias": BOOLEAN,
@@ -274,8 +274,12 @@ class GaussianBinaryRBM(BaseRBM):
             return _starts.melchior(shape, self.tau, rng)
         automatic = self.init == "auto" and not streaming
         if self.init == "ica" or (automatic and _starts.ica_helps(problem.rows, shape)):
-            return _starts.from_ica(shape, problem.rows, rng, learn_sigma=self.variance != "fixed")
-        return _starts.active(shape, rng)
+            start = _starts.from_ica(shape, problem, rng)
+        else:
+            start = _starts.active(shape, rng)
+        return (
+            start if problem.settings.sigma_rate else start._replace(log_sigma=np.zeros(shape[0]))
+        )
 
     def _independent_model(self, problem: Problem) -> tuple[Parameters, float]:
         moments = Moments.empty(len(problem.data_mean), full=False).extended(

@@ -9,6 +9,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from ._core.frame import Moments, whitening_frame
 from ._core.model import Parameters
+from ._core.problem import Problem
 from ._core.rows import Rows
 from ._core.staircase import MOST_UNITS_PER_SOURCE, fit_staircase
 from ._core.trainer import State, initial_state
@@ -32,25 +33,31 @@ def melchior(shape: tuple[int, int], tau: float, rng: np.random.Generator) -> Pa
     return Parameters(weights, zeros, np.log(tau) - (weights**2).sum(axis=0) / 2, zeros)
 
 
-def active(shape: tuple[int, int], rng: np.random.Generator, chance: float = 0.2) -> Parameters:
-    """Glorot weights, with each unit on by this chance, and the data's mean and variance.
+def _bias_for(weights: np.ndarray, chance: float) -> np.ndarray:
+    """The hidden bias that turns each unit on by this chance, in a model with zero mean."""
+    return logit(chance) - (0.5 - chance) * (weights**2).sum(axis=0)
+
+
+def active(shape: tuple[int, int], rng: np.random.Generator) -> Parameters:
+    """Glorot weights, with a fifth of the units on and the data's mean and variance.
 
     Units that are rarely on leave the plateau around a single Gaussian very slowly, and give
     features too faint for a linear model.
     """
-    weights = _glorot(shape, rng)
-    squares = (weights**2).sum(axis=0)
-    explained = chance * (1 - chance) * squares.sum() / max(shape[0], 1)
+    weights, chance = _glorot(shape, rng), 0.2
+    explained = chance * (1 - chance) * (weights**2).sum() / max(shape[0], 1)
     return Parameters(
         weights,
         -chance * weights.sum(axis=1),
-        logit(chance) - (0.5 - chance) * squares,
+        _bias_for(weights, chance),
         np.full(shape[0], np.log1p(-min(explained, 0.5)) / 2),
     )
 
 
 def _ica_rows(rows: Rows, n_visible: int) -> int:
-    return min(len(rows), max(250 * n_visible, 10_000), max(_MOST_ICA_CELLS // n_visible, 2))
+    return min(
+        len(rows), max(250 * n_visible, 10_000), max(_MOST_ICA_CELLS // max(n_visible, 1), 2)
+    )
 
 
 def ica_helps(rows: Rows, shape: tuple[int, int]) -> bool:
@@ -69,40 +76,51 @@ def _moments(rows: Rows, n_visible: int) -> Moments:
     return Moments.empty(n_visible, full=True).extended(chunks)
 
 
-def from_ica(
-    shape: tuple[int, int], rows: Rows, rng: np.random.Generator, *, learn_sigma: bool
-) -> Parameters:
-    """Give pairs of units to FastICA's sources, and random weights to the rest."""
-    n_visible, n_hidden = shape
-    # Beside many sources, active spare units would join the pairs in a spurious mode.
-    start = active(shape, rng, float(np.clip(1 / max(n_visible, 1), 0.01, 0.2)))
-    if not n_visible:
-        return start
+def _independent_sources(
+    rows: Rows, n_visible: int, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return FastICA's sources, and the direction in which each moves a row."""
     sample = rows.sample(_ica_rows(rows, n_visible), rng)
     frame = whitening_frame(_moments(sample, n_visible), "zca")
-    if not len(frame.columns):
-        return start
     white = np.vstack([frame.forward(chunk).astype(np.float32) for chunk in sample.chunks()])
+    if not white.size:
+        return white, np.empty((n_visible, 0))
     with warnings.catch_warnings():
         # Sources that are nearly Gaussian never settle, and training goes on from here anyway.
         warnings.simplefilter("ignore", ConvergenceWarning)
         ica = FastICA(whiten=False, random_state=int(rng.integers(2**31))).fit(white)
-    sources = white @ ica.components_.T
-    directions = (frame.backward(ica.components_) - frame.mean).T
+    return white @ ica.components_.T, (frame.backward(ica.components_) - frame.mean).T
 
-    n_sources = sources.shape[1]
+
+def from_ica(shape: tuple[int, int], problem: Problem, rng: np.random.Generator) -> Parameters:
+    """Give pairs of units to FastICA's sources, and random weights to the spare ones."""
+    n_visible, n_hidden = shape
+    sources, directions = _independent_sources(problem.rows, n_visible, rng)
+    if not (n_sources := sources.shape[1]):
+        return active(shape, rng)
     per_source = int(np.clip(n_hidden // (2 * n_sources) * 2, 2, MOST_UNITS_PER_SOURCE))
     rank_by_tails = np.abs(sources).mean(axis=0).argsort().argsort()
     used = rank_by_tails[:, None] * per_source + np.arange(per_source) < n_hidden
-    fitted = fit_staircase(sources, used, learn_sigma=learn_sigma)
+    fitted = fit_staircase(sources, used, learn_sigma=problem.settings.sigma_rate > 0)
+    bias = directions @ fitted.visible_bias
+    spare = _glorot(shape, rng)[:, used.sum() :]
+    chance = float(np.clip(1 / n_visible, 0.01, 0.2))
 
-    bias, free = directions @ fitted.visible_bias, start.weights[:, used.sum() :]
-    return Parameters(
-        np.hstack([directions[:, used.nonzero()[0]] * fitted.weights[used], free]),
-        bias,
-        np.append(fitted.hidden_bias[used], start.hidden_bias[used.sum() :] - bias @ free),
-        np.full(n_visible, fitted.log_sigma),
-    )
+    def with_spare(weights: np.ndarray) -> Parameters:
+        return Parameters(
+            np.hstack([directions[:, used.nonzero()[0]] * fitted.weights[used], weights]),
+            bias - chance * weights.sum(axis=1),
+            np.append(fitted.hidden_bias[used], _bias_for(weights, chance) - bias @ weights),
+            np.full(n_visible, fitted.log_sigma),
+        )
+
+    if not spare.size:
+        return with_spare(spare)
+    # Far out in a tail, spare units can join the pairs in a spurious mode: shrink them till not.
+    starts = [with_spare(scale * spare) for scale in (1, 0.5, 0.25, 0.1)]
+    rows = problem.rows.sample(500, rng)
+    scores = np.array([problem.rough_scores(start, rows, 32, 0)[0].mean() for start in starts])
+    return starts[np.argmax(scores > scores.max() - 0.5 - 0.02 * n_visible)]
 
 
 def carried_over(state: State, before: np.ndarray, after: np.ndarray) -> State:

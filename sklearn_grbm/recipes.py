@@ -38,7 +38,7 @@ MARLIN_2010: dict[str, Any] = {
     "principle": "sml",
     "n_gibbs_steps": 1,
     "optimizer": "sgd",
-    "learning_rate": 0.01,
+    "learning_rate": 0.05,
     "learning_rate_schedule": "constant",
     "momentum": 0.5,
     "weight_decay": 1e-4,

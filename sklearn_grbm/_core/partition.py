@@ -32,7 +32,17 @@ class Verdict(NamedTuple):
 
 
 def exact_log_partition(kind: type[RBM], parameters: Parameters) -> LogPartition:
-    return LogPartition(kind.exact_log_partition(parameters), 0.0, np.inf, "exact")
+    """Enumerate, leaving out hidden units without weights, which are a factor of their own."""
+    weights, _, bias, _ = parameters
+    used = weights.any(axis=0)
+    value = kind.exact_log_partition(
+        parameters._replace(weights=weights[:, used], hidden_bias=bias[used])
+    )
+    return LogPartition(value + float(np.logaddexp(0, bias[~used]).sum()), 0.0, np.inf, "exact")
+
+
+def connected_shape(parameters: Parameters) -> tuple[int, int]:
+    return len(parameters.weights), int(parameters.weights.any(axis=0).sum())
 
 
 def _respace(betas: np.ndarray, runs: tuple[Run, Run], n_steps: int) -> np.ndarray:
@@ -102,7 +112,7 @@ def rough_log_partition(annealer: Annealer, n_steps: int) -> tuple[float, float]
         return kind.exact_log_partition(parameters), 0.0
     betas = np.linspace(0, 1, n_steps)
     forward, reverse = annealer.forward(betas).estimate, annealer.reverse(betas).estimate
-    bound, _ = annealer.lower_bound(n_starts=32, n_steps=8)
+    bound, _ = annealer.lower_bound(n_starts=64, n_steps=10)
     middle = (forward.value + max(forward.value, reverse.value)) / 2
     noise = np.hypot(forward.stderr, reverse.stderr)
     return max(middle, bound), float(np.hypot(noise, middle - forward.value)) / 2
