@@ -48,7 +48,6 @@ SHARED_RULES: dict[str, Rule] = {
     "validation_fraction": (Number(0, 1, "()"),),
     "n_iter_no_change": (COUNT,),
     "warm_start": BOOLEAN,
-    "n_jobs": (None, COUNT, Number(-np.inf, -1, "(]", Integral)),
     "verbose": (*BOOLEAN, Number(0, kind=Integral)),
     **LIKELIHOOD_RULES,
 }
@@ -87,9 +86,10 @@ class BaseRBM(FittedRBM):
     validation_fraction: float
     n_iter_no_change: int
     warm_start: bool
-    n_jobs: int | None
     verbose: int
     random_state: Any
+    sampler_: str | None
+    learning_rate_: float | None
     _state: State
     _n_rows_seen: int
     _longest_row: float

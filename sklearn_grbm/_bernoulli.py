@@ -80,6 +80,8 @@ class BernoulliRBMInductive(BaseRBM):
         **SHARED_RULES,
     }
 
+    _n_ones: Any
+
     def __init__(
         self,
         n_components: int = 256,

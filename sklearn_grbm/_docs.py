@@ -61,7 +61,7 @@ _PARAMETERS = """
     device : {"cpu"}, default="cpu"
         Where to compute.
     n_jobs : int or None, default=None
-        Workers for the ``n_init`` runs, through joblib.
+        Workers for the ``n_init`` runs and for AIS, through joblib. Results do not depend on it.
     verbose : int or bool, default=0
         Whether to show a progress bar.
     random_state : int, RandomState, Generator or None, default=None

@@ -20,6 +20,7 @@ from ._core.model import RBM, Parameters
 from ._core.partition import (
     CHEAP_ENUMERATION,
     LARGEST_ENUMERATION,
+    Verdict,
     anneal,
     connected_shape,
     exact_log_partition,
@@ -35,6 +36,7 @@ LIKELIHOOD_RULES: dict[str, Rule] = {
     "ais_chains": (Number(2, kind=Integral),),
     "ais_steps": ("auto", Number(2, kind=Integral)),
     "device": tuple(BACKENDS),
+    "n_jobs": (None, Number(1, kind=Integral), Number(-np.inf, -1, "(]", Integral)),
 }
 
 # Scores are computed on blocks of exactly this many rows, padded if need be. BLAS rounds the
@@ -60,6 +62,7 @@ class FittedRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, VersionedEsti
     ais_chains: int
     ais_steps: int | str
     device: str
+    n_jobs: int | None
     components_: np.ndarray
     intercept_hidden_: np.ndarray
     intercept_visible_: np.ndarray
@@ -294,21 +297,29 @@ class FittedRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, VersionedEsti
             anchor = pilot_anchor(backend, self._kind, parameters, N_ANCHOR_STATES, self._seed)
         else:
             anchor = Anchor(*self._anchor)
-        return Annealer(backend, self._kind, parameters, anchor, int(self.ais_chains), self._seed)
+        return Annealer(
+            backend, self._kind, parameters, anchor, int(self.ais_chains), self._seed, self.n_jobs
+        )
 
-    def _anneal(self, parameters: Parameters, method: str | None) -> LogPartition:
+    def _verdict(self, parameters: Parameters) -> Verdict:
         n_steps = None if self.ais_steps == "auto" else int(self.ais_steps)
         key = self._fingerprint(), int(self.ais_chains), n_steps
         if key not in self._memo:
-            self._memo[key] = tuple(map(tuple, anneal(self._annealer(parameters), n_steps)))
-        chosen, forward, reverse, doubts = self._memo[key]
+            verdict = anneal(self._annealer(parameters), n_steps)
+            self._memo[key] = tuple(map(tuple, verdict[:3])), verdict.doubts, verdict.betas
+        estimates, doubts, betas = self._memo[key]
+        chosen, forward, reverse = (LogPartition(*estimate) for estimate in estimates)
+        return Verdict(chosen, forward, reverse, doubts, betas)
+
+    def _anneal(self, parameters: Parameters, method: str | None) -> LogPartition:
+        chosen, forward, reverse, doubts, _ = self._verdict(parameters)
         if doubts:
             warn(
                 f"log Z is in doubt: {'; '.join(doubts)}. Scores use the least flattering figure. "
                 "For a better one, raise ais_steps or ais_chains.",
                 LikelihoodWarning,
             )
-        return LogPartition(*{None: chosen, "ais": forward, "reverse_ais": reverse}[method])
+        return {None: chosen, "ais": forward, "reverse_ais": reverse}[method]
 
     def _warn_if_useless(self, log_partition: float) -> None:
         if log_partition > self._useful_below:

@@ -14,7 +14,6 @@ from ._core.rows import Rows
 from ._core.staircase import MOST_UNITS_PER_SOURCE, fit_staircase
 from ._core.trainer import State, initial_state
 
-
 _MOST_ICA_CELLS = 2**24
 
 

@@ -61,7 +61,7 @@ def check_parameters(estimator: Any, rules: Mapping[str, Rule]) -> None:
         check_value(name, getattr(estimator, name), rule)
 
 
-def check_rows(estimator: Any, X: ArrayLike, *, reset: bool, **options: Any) -> Matrix:
+def check_rows(estimator: Any, X: Any, *, reset: bool, **options: Any) -> Matrix:
     """Validate X without converting its type, so that large input is never copied."""
     X = validate_data(estimator, X, reset=reset, accept_sparse="csr", dtype="numeric", **options)
     if X.dtype.kind == "O":  # A list that holds None, say.

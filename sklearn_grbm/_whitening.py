@@ -66,7 +66,7 @@ class Whitener(ClassNamePrefixFeaturesOutMixin, TransformerMixin, VersionedEstim
         )
 
     def _adopt(self, frame: Frame) -> Self:
-        self._frame = tuple(frame)
+        self._frame: tuple[Any, ...] = tuple(frame)
         self.mean_, self.log_det_ = frame.mean, frame.log_det
         self.n_features_in_ = len(frame.mean)
         self.rank_ = self._n_features_out = len(frame.columns)

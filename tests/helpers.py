@@ -96,8 +96,7 @@ def make_trainer(model, rows, **settings):
 
 
 def gradient_of(trainer, rows):
-    trainer.principle.batch[...] = rows
-    trainer.model.encode(trainer.principle.batch)
+    trainer.model.encode(CPU.from_numpy(rows), trainer.principle.batch)
     trainer.principle.gradient(trainer.gradient, trainer.random)
     return trainer.gradient.flat.astype(np.float64)
 

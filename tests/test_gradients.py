@@ -4,6 +4,7 @@ import numpy as np
 import oracle
 import pytest
 from helpers import (
+    CPU,
     as_parameters,
     from_flat,
     gradient_of,
@@ -105,26 +106,33 @@ def test_unscaled_step_is_ascent_in_the_papers_parameters():
 
     before = to_flat(vars(model).values())
     trainer = make_trainer(model, REAL_ROWS, coordinates="unscaled")
-    trainer.step(REAL_ROWS, 0.01)
+    trainer.step(CPU.from_numpy(REAL_ROWS), 0.01)
     after = to_flat(vars(from_flat(to_flat(trainer.result()), model)).values())
     assert_gradient((after - before) / 0.01, oracle.finite_differences(objective, before), 1e-4)
 
 
-def test_centered_step_is_ascent_in_centered_parameters():
-    model = random_binary(9, 4)
-    trainer = make_trainer(model, BINARY_ROWS, coordinates="centered")
-    mu = BINARY_ROWS.mean(axis=0).clip(0.1, 0.9)
-    lam = expit(BINARY_ROWS @ model.W + model.c).mean(axis=0)
+@pytest.mark.parametrize(
+    ("model", "rows", "coordinates"),
+    [
+        (random_binary(9, 4), BINARY_ROWS, "centered"),
+        (random_gaussian(3, 4), REAL_ROWS, "centered_gaussian"),
+    ],
+)
+def test_centered_step_is_ascent_in_centered_parameters(model, rows, coordinates):
+    trainer = make_trainer(model, rows, coordinates=coordinates)
+    mu, lam = rows.mean(axis=0).clip(0.1, 0.9), trainer.activity.astype(float)
 
     def shifted(flat, sign):
-        m = from_flat(flat, model)
-        return to_flat([m.W, m.b + sign * m.W @ lam, m.c + sign * mu @ m.W])
+        W, b, c, rest = np.split(flat, np.cumsum([model.W.size, model.b.size, model.c.size]))
+        W = W.reshape(model.W.shape)
+        own_odds = (0.5 - lam) * (W**2).sum(axis=0) if len(rest) else 0
+        return to_flat([W, b + sign * W @ lam, c + sign * (mu @ W + own_odds), rest])
 
     before = shifted(to_flat(as_parameters(model)), 1)
     expected = oracle.finite_differences(
-        lambda flat: from_flat(shifted(flat, -1), model).log_density(BINARY_ROWS).mean(), before
+        lambda flat: from_flat(shifted(flat, -1), model).log_density(rows).mean(), before
     )
-    trainer.step(BINARY_ROWS, 0.1)
+    trainer.step(CPU.from_numpy(rows), 0.1)
     assert_gradient((shifted(to_flat(trainer.result()), 1) - before) / 0.1, expected, 1e-4)
 
 
@@ -136,7 +144,7 @@ def test_updates_follow_the_textbook(optimizer):
     trainer = make_trainer(model, BINARY_ROWS, optimizer=optimizer, **settings)
     point, first, second, average, n_capped = to_flat(as_parameters(model)), 0, 0, 0, 0
     for t in range(1, 7):
-        trainer.step(BINARY_ROWS, rate)
+        trainer.step(CPU.from_numpy(BINARY_ROWS), rate)
         gradient = numerical_gradient(
             lambda m: m.log_density(BINARY_ROWS).mean() - 0.05 * (m.W**2).sum(),
             from_flat(point, model),

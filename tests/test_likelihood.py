@@ -143,15 +143,16 @@ def test_too_short_a_run_warns_and_takes_the_larger_figure():
     assert chosen.value >= max(forward.value, reverse.value)
 
 
-def test_a_mode_that_forward_runs_miss_shows_as_disagreement():
-    """Half of the data lie in a mode behind a wall that annealing cannot cross."""
+def test_wrong_shares_of_modes_show_as_disagreement():
+    """The data put half their rows in a mode that the model gives 5%, behind a high wall."""
     X = np.repeat([[0.0] * 60, [1.0] * 60], 50, axis=0)
     rbm = quick(BernoulliRBMInductive, 1, partition="ais", ais_steps=1000, max_iter=50).fit(X)
     rbm.components_, rbm.intercept_visible_ = np.full((1, 60), 10.0), np.full(60, -5.0)
     rbm.intercept_hidden_ = np.array([-303.0])
     with pytest.warns(LikelihoodWarning, match="forward and reverse AIS disagree"):
         chosen, forward, reverse = map(rbm.log_partition, [None, "ais", "reverse_ais"])
-    assert chosen.value == max(forward.value, reverse.value) > min(forward.value, reverse.value)
+    assert chosen.value >= max(forward.value, reverse.value)
+    assert chosen.value == pytest.approx(rbm.log_partition("exact").value, abs=0.25)
 
 
 def with_hidden_mode(n_hidden=16, excess=30.0):

@@ -47,12 +47,14 @@ def test_linear_primitives(n_rows, width):
     assert_allclose([first, second], [u @ A, u @ A**2], **close)
     CPU.temper(left, tall, wide, other_wide, other_tall, out)
     assert_allclose(out, u[:, None] * A + s + np.outer(v, t - s), **close)
-    assert_allclose(CPU.add_and_project(left, right, tall, wide)[0], u @ B, **close)
-    assert_allclose(CPU.add_and_project(left, right, tall, wide)[1], B @ s, **close)
-    CPU.add_scaled(left, right, CPU.zeros(width) - 0.5)
-    CPU.subtract_outers(left, tall, wide, other_tall, other_wide)
+    CPU.scale_columns(left, wide, out)
+    CPU.add_bias(out, other_wide)
+    assert_allclose(out, A * s + t, **close)
+    CPU.add_and_project(left, right, tall, wide, first, other_tall, second)
+    assert_allclose([first, second], [u @ B, ((A + B) ** 2 - A**2).sum(axis=0)], **close)
+    assert_allclose(other_tall, B @ s, **close)
     CPU.scale_rows(left, tall, first)
-    expected = u[:, None] * (A + 1.5 * B - np.outer(u, s) - np.outer(v, t))
+    expected = u[:, None] * (A + B)
     assert_allclose(left, expected, **close)
     assert_allclose(first, expected.sum(axis=0), **close)
 
@@ -95,7 +97,7 @@ def test_normal_draws_are_normal_and_independent():
     first, second = draws.reshape(2, -1).astype(np.float64)
     assert stats.kstest(first, "norm").pvalue > 1e-3
     assert 0.7 < np.mean(np.abs(draws) > 3.5) / (2 * stats.norm.sf(3.5)) < 1.3
-    pairs = [(first, second)] + [(first[lag:], first[:-lag]) for lag in (1, 2, 16, 256, 500)]
+    pairs = [(first, second)] + [(first[lag:], first[:-lag]) for lag in (1, 2, 16, 500, 250_000)]
     for a, b in pairs:
         assert abs(np.corrcoef(a, b)[0, 1]) < 4 / np.sqrt(len(a))
         assert abs(np.corrcoef(a**2, b**2)[0, 1]) < 4 / np.sqrt(len(a))
@@ -109,3 +111,16 @@ def test_bits_have_their_probabilities_also_in_place():
     assert (abs(bits.mean(0, float) - chance) <= 4 * np.sqrt(chance * (1 - chance) / 2e5)).all()
     CPU.draw_bits(probability, probability, CPU.random_stream(0))
     np.testing.assert_array_equal(probability, bits)
+
+
+@given(sizes, sizes, st.sampled_from([0, 0.05, 0.2, 1]))
+def test_bits_matmul(n_bits, width, density):
+    rng = np.random.default_rng(0)
+    bits, (matrix, exact) = (
+        CPU.from_numpy(rng.random((200, n_bits)) < density),
+        normal(rng, width, n_bits),
+    )
+    out, workspace = CPU.zeros(200, width) + 9, CPU.bits_workspace(n_bits, width)
+    for _ in range(2):
+        CPU.bits_matmul(bits, matrix.T, out, workspace)
+    assert_allclose(out, bits @ exact.T, atol=1e-4)

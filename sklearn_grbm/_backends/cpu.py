@@ -20,11 +20,11 @@ class CPUBackend:
     temper = staticmethod(kernels.temper)
     column_moments = staticmethod(kernels.column_moments)
     scale_rows = staticmethod(kernels.scale_rows)
-    add_scaled = staticmethod(kernels.add_scaled)
+    scale_columns = staticmethod(kernels.scale_columns)
+    add_bias = staticmethod(kernels.add_bias)
     blend = staticmethod(kernels.blend)
-    subtract_outers = staticmethod(kernels.subtract_outers)
-    momentum_update = staticmethod(kernels.momentum_update)
-    adam_update = staticmethod(kernels.adam_update)
+    add_and_project = staticmethod(kernels.add_and_project)
+    ascend = staticmethod(kernels.ascend)
 
     def from_numpy(self, values: ndarray) -> ndarray:
         if values.dtype.kind in "iu":
@@ -42,6 +42,21 @@ class CPUBackend:
     def random_stream(self, seed: int) -> ndarray:
         return np.random.SeedSequence(seed).generate_state(1, np.uint64)
 
+    def bits_workspace(self, n_bits: int, width: int) -> ndarray | None:
+        """Adding up rows pays only while the matrix stays in the second-level cache."""
+        small = n_bits * width <= 2**18
+        return products.aligned_zeros(n_bits + 2, -(-width // 16) * 16) if small else None
+
+    def bits_matmul(
+        self, bits: ndarray, matrix: ndarray, out: ndarray, workspace: ndarray | None
+    ) -> None:
+        # A set bit costs 2.5 times what BLAS spends on one, and the copy as much as 30 rows.
+        if workspace is None or 2.5 * kernels.count_nonzero(bits) + 30 * len(matrix) > bits.size:
+            np.matmul(bits, matrix, out=out)
+            return
+        workspace[: len(matrix), : matrix.shape[1]] = matrix
+        kernels.sum_chosen_rows(bits, workspace, workspace[-1], out)
+
     def softplus_sum(self, logits: ndarray) -> ndarray:
         out = np.empty(len(logits))
         kernels.softplus_sum(logits, out)
@@ -56,13 +71,6 @@ class CPUBackend:
         out = np.zeros(left.shape[1], float32)
         kernels.column_dots(left, right, out)
         return out
-
-    def add_and_project(
-        self, matrix: ndarray, change: ndarray, left: ndarray, right: ndarray
-    ) -> tuple[ndarray, ndarray]:
-        columns, rows = np.zeros(len(right), float32), np.empty(len(left), float32)
-        kernels.add_and_project(matrix, change, left, right, columns, rows)
-        return columns, rows
 
     def sweep(
         self,

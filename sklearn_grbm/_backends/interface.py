@@ -12,7 +12,7 @@ class Backend(Protocol):
     """The primitives that the algorithms are written in.
 
     Arrays are C-contiguous float32 unless stated. Results go into buffers that the caller
-    owns. All that changes from one call to the next (``random``, ``rate``, ``share``,
+    owns. All that changes from one call to the next (``random``, ``constants``, ``share``,
     ``beta``) is held in arrays, so that a device can record a step once and replay it.
     """
 
@@ -40,6 +40,12 @@ class Backend(Protocol):
     def add_normal(self, values: Array, random: Array) -> None:
         """Add standard normal noise in place."""
 
+    def bits_workspace(self, n_bits: int, width: int) -> Any:
+        """Allocate what ``bits_matmul`` needs for a matrix of this shape."""
+
+    def bits_matmul(self, bits: Array, matrix: Array, out: Array, workspace: Any) -> None:
+        """``out = bits @ matrix`` for zeros and ones; ``matrix`` may be a transposed view."""
+
     def sigmoid(self, field: Array, bias: Array) -> None:
         """``field = expit(field + bias)``."""
 
@@ -63,29 +69,49 @@ class Backend(Protocol):
     def scale_rows(self, values: Array, weight: Array, total: Array) -> None:
         """``values *= weight[:, None]``, and ``total`` gets its column sums."""
 
-    def add_scaled(self, values: Array, other: Array, factor: Array) -> None:
-        """``values += factor * other``, with one factor a column."""
+    def scale_columns(self, values: Array, factor: Array, out: Array) -> None:
+        """``out = values * factor``."""
+
+    def add_bias(self, field: Array, bias: Array) -> None:
+        """``field += bias``."""
 
     def blend(self, values: Array, other: Array, share: Array) -> None:
         """``values += share[0] * (other - values)``, on vectors."""
 
-    def subtract_outers(self, matrix: Array, a: Array, b: Array, c: Array, d: Array) -> None:
-        """``matrix -= outer(a, b) + outer(c, d)``."""
-
     def add_and_project(
-        self, matrix: Array, change: Array, left: Array, right: Array
-    ) -> tuple[Array, Array]:
-        """``matrix += change``; return ``left @ change`` and ``change @ right``."""
-
-    def momentum_update(
-        self, gradient: Array, velocity: Array, momentum: float, rate: Array
+        self,
+        matrix: Array,
+        change: Array,
+        left: Array,
+        right: Array,
+        columns: Array,
+        rows: Array,
+        growth: Array,
     ) -> None:
-        """``velocity = momentum * velocity + gradient``; ``gradient = rate[0] * velocity``."""
+        """``matrix += change``; ``columns = left @ change``; ``rows = change @ right``.
 
-    def adam_update(
-        self, gradient: Array, first: Array, second: Array, decays: tuple[float, float], rate: Array
+        ``growth`` gets the change in the squared length of each column of ``matrix``.
+        """
+
+    def ascend(
+        self,
+        gradient: Array,
+        values: Array,
+        left: Array,
+        right: Array,
+        first: Array,
+        second: Array,
+        constants: Array,
     ) -> None:
-        """Update both running moments; ``gradient = rate[0] * first / sqrt(second)``."""
+        """Turn a gradient matrix into an update, in place and in one pass over memory.
+
+        With ``rate, scale, momentum, share = constants``::
+
+            g = scale * (gradient - left.T @ right[:2] + right[2] * values)
+            second += share * (g**2 + 1e-16 - second)      # if share > 0
+            g = first = momentum * first + g               # if momentum > 0
+            gradient = rate * g / sqrt(second)             # or rate * g, if share == 0
+        """
 
     def sweep(
         self,

@@ -124,3 +124,16 @@ def uniform(key: uint64, index: int) -> float32:
     bits = _scramble(uint32(uint32(index) + uint32(key)))
     bits = _scramble(uint32(bits ^ uint32(key >> uint64(32))))
     return (float32(int32(bits >> uint32(9))) + HALF) * float32(2.0**-23)
+
+
+@inlined
+def normal_pair(radius_key: uint64, angle_key: uint64, index: int) -> tuple[float32, float32]:
+    """Two standard normal draws. The angle's half is small enough for a short series."""
+    radius = np.sqrt(-TWO * log(uniform(radius_key, index)))
+    half = float32(np.pi) * (uniform(angle_key, index) - HALF)
+    q = half * half
+    odd = float32(-1 / 5040) + q * (float32(1 / 362880) - q * float32(1 / 39916800))
+    sine = half * (ONE + q * (float32(-1 / 6) + q * (float32(1 / 120) + q * odd)))
+    even = float32(-1 / 720) + q * (float32(1 / 40320) - q * float32(1 / 3628800))
+    cosine = ONE + q * (-HALF + q * (float32(1 / 24) + q * even))
+    return radius * TWO * sine * cosine, radius * (ONE - TWO * sine * sine)

@@ -12,6 +12,7 @@ from .jit import (
     kernel,
     log,
     next_key,
+    normal_pair,
     prefer_wide_vectors,
     softplus,
     uniform,
@@ -19,6 +20,7 @@ from .jit import (
 
 # Smaller values are set to zero: arithmetic on subnormal numbers is a hundred times slower.
 _NEGLIGIBLE = float32(1e-15)
+_EPSILON_SQUARED = float32(1e-16)
 
 
 @kernel
@@ -36,25 +38,39 @@ def draw_bits(probability: ndarray, out: ndarray, random: ndarray) -> None:
 
 @kernel
 def add_normal(values: ndarray, random: ndarray) -> None:
-    """Box-Muller, with the cosine written as the sine of an angle within a quarter turn."""
+    """Box-Muller. Each pair of draws is shared between the two halves of ``values``."""
     prefer_wide_vectors()
     radius_key, angle_key = next_key(random), next_key(random)
     flat = values.reshape(-1)
-    for i in range(flat.size):
-        radius = np.sqrt(-TWO * log(uniform(radius_key, i)))
-        angle = float32(np.pi) * (uniform(angle_key, i) - HALF)
-        q = angle * angle
-        series = float32(-1 / 5040) + q * (float32(1 / 362880) - q * float32(1 / 39916800))
-        series = ONE + q * (float32(-1 / 6) + q * (float32(1 / 120) + q * series))
-        flat[i] += radius * angle * series
+    half = flat.size // 2
+    first, second = flat[:half], flat[half:]
+    for i in range(half):
+        x, y = normal_pair(radius_key, angle_key, i)
+        first[i] += x
+        second[i] += y
+    if flat.size % 2:
+        second[half] += normal_pair(radius_key, angle_key, half)[0]
+
+
+@kernel
+def scale_columns(values: ndarray, factor: ndarray, out: ndarray) -> None:
+    prefer_wide_vectors()
+    for n in range(values.shape[0]):
+        for k in range(values.shape[1]):
+            out[n, k] = values[n, k] * factor[k]
+
+
+@kernel
+def add_bias(field: ndarray, bias: ndarray) -> None:
+    for n in range(field.shape[0]):
+        for k in range(field.shape[1]):
+            field[n, k] += bias[k]
 
 
 @kernel
 def sigmoid(field: ndarray, bias: ndarray) -> None:
     prefer_wide_vectors()
-    for n in range(field.shape[0]):
-        for k in range(field.shape[1]):
-            field[n, k] += bias[k]
+    add_bias(field, bias)
     flat = field.reshape(-1)  # One long loop has one remainder instead of one a row.
     for i in range(flat.size):
         flat[i] = expit(flat[i])
@@ -83,6 +99,7 @@ def temper(
 
 @kernel
 def row_dots(left: ndarray, right: ndarray, out: ndarray) -> None:
+    prefer_wide_vectors()
     for n in range(left.shape[0]):
         total = ZERO
         for k in range(left.shape[1]):
@@ -92,6 +109,7 @@ def row_dots(left: ndarray, right: ndarray, out: ndarray) -> None:
 
 @kernel
 def column_moments(values: ndarray, weight: ndarray, first: ndarray, second: ndarray) -> None:
+    prefer_wide_vectors()
     for k in range(values.shape[1]):
         first[k] = second[k] = ZERO
     for n in range(values.shape[0]):
@@ -104,6 +122,7 @@ def column_moments(values: ndarray, weight: ndarray, first: ndarray, second: nda
 
 @kernel
 def scale_rows(values: ndarray, weight: ndarray, total: ndarray) -> None:
+    prefer_wide_vectors()
     for k in range(values.shape[1]):
         total[k] = ZERO
     for n in range(values.shape[0]):
@@ -112,13 +131,6 @@ def scale_rows(values: ndarray, weight: ndarray, total: ndarray) -> None:
             value = values[n, k] * row_weight
             values[n, k] = value
             total[k] += value
-
-
-@kernel
-def add_scaled(values: ndarray, other: ndarray, factor: ndarray) -> None:
-    for n in range(values.shape[0]):
-        for k in range(values.shape[1]):
-            values[n, k] += factor[k] * other[n, k]
 
 
 @kernel
@@ -136,52 +148,91 @@ def blend(values: ndarray, other: ndarray, share: ndarray) -> None:
 
 
 @kernel
-def subtract_outers(matrix: ndarray, a: ndarray, b: ndarray, c: ndarray, d: ndarray) -> None:
-    for n in range(matrix.shape[0]):
-        a_n, c_n = a[n], c[n]
-        for k in range(matrix.shape[1]):
-            matrix[n, k] -= a_n * b[k] + c_n * d[k]
-
-
-@kernel
 def add_and_project(
-    matrix: ndarray, change: ndarray, left: ndarray, right: ndarray, columns: ndarray, rows: ndarray
+    matrix: ndarray,
+    change: ndarray,
+    left: ndarray,
+    right: ndarray,
+    columns: ndarray,
+    rows: ndarray,
+    growth: ndarray,
 ) -> None:
+    prefer_wide_vectors()
+    for k in range(matrix.shape[1]):
+        columns[k] = growth[k] = ZERO
     for n in range(matrix.shape[0]):
         left_n, total = left[n], ZERO
         for k in range(matrix.shape[1]):
-            value = change[n, k]
-            matrix[n, k] += value
-            columns[k] += left_n * value
-            total += value * right[k]
+            step, old = change[n, k], matrix[n, k]
+            matrix[n, k] = old + step
+            columns[k] += left_n * step
+            growth[k] += step * (TWO * old + step)
+            total += step * right[k]
         rows[n] = total
 
 
 @kernel
-def momentum_update(gradient: ndarray, velocity: ndarray, momentum: float, rate: ndarray) -> None:
-    keep, step = float32(momentum), rate[0]
-    for i in range(gradient.size):
-        value = keep * velocity[i] + gradient[i]
-        value = ZERO if abs(value) < _NEGLIGIBLE else value
-        velocity[i] = value
-        gradient[i] = step * value
+def ascend(
+    gradient: ndarray,
+    values: ndarray,
+    left: ndarray,
+    right: ndarray,
+    first: ndarray,
+    second: ndarray,
+    constants: ndarray,
+) -> None:
+    prefer_wide_vectors()
+    rate, scale, momentum, share = constants[0], constants[1], constants[2], constants[3]
+    for n in range(gradient.shape[0]):
+        a, b = left[0, n], left[1, n]
+        for k in range(gradient.shape[1]):
+            value = gradient[n, k] - a * right[0, k] - b * right[1, k] + right[2, k] * values[n, k]
+            value = ZERO if abs(value) < _NEGLIGIBLE else scale * value
+            step = rate
+            if share > 0:  # The compiler moves both tests out of the loop.
+                square = second[n, k] + share * (value * value + _EPSILON_SQUARED - second[n, k])
+                second[n, k] = square
+                step = rate / np.sqrt(square)
+            if momentum > 0:
+                value += momentum * first[n, k]
+                first[n, k] = ZERO if abs(value) < _NEGLIGIBLE else value
+            gradient[n, k] = step * value
 
 
 @kernel
-def adam_update(
-    gradient: ndarray, first: ndarray, second: ndarray, decays: tuple[float, float], rate: ndarray
-) -> None:
+def count_nonzero(values: ndarray) -> int:
     prefer_wide_vectors()
-    first_share, second_share, step = float32(1 - decays[0]), float32(1 - decays[1]), rate[0]
-    for i in range(gradient.size):
-        value = gradient[i]
-        value = ZERO if abs(value) < _NEGLIGIBLE else value
-        mean = first[i] + first_share * (value - first[i])
-        mean = ZERO if abs(mean) < _NEGLIGIBLE else mean
-        # The constant is Adam's epsilon, squared.
-        square = second[i] + second_share * (value * value + float32(1e-16) - second[i])
-        first[i], second[i] = mean, square
-        gradient[i] = step * mean / np.sqrt(square)
+    total = ZERO
+    flat = values.reshape(-1)
+    for i in range(flat.size):
+        total += ONE if flat[i] != 0 else ZERO
+    return int(total)
+
+
+@kernel
+def sum_chosen_rows(bits: ndarray, table: ndarray, total: ndarray, out: ndarray) -> None:
+    """``out = bits @ table``, where ``table`` has padded rows and ends with a row of zeros."""
+    prefer_wide_vectors()
+    n_bits = bits.shape[1]
+    chosen = np.empty(n_bits + 8, np.uint32)
+    for n in range(bits.shape[0]):
+        count = np.uint64(0)
+        for j in range(n_bits):
+            chosen[count] = j
+            count += np.uint64(bits[n, j] != 0)
+        for i in range(np.uint64(8)):
+            chosen[count + i] = n_bits
+        for k in range(total.size):
+            total[k] = ZERO
+        for i in range(0, np.int64(count), 8):
+            a, b, c, d = chosen[i], chosen[i + 1], chosen[i + 2], chosen[i + 3]
+            e, f, g, h = chosen[i + 4], chosen[i + 5], chosen[i + 6], chosen[i + 7]
+            for k in range(total.size):
+                total[k] += (table[a, k] + table[b, k] + table[c, k] + table[d, k]) + (
+                    table[e, k] + table[f, k] + table[g, k] + table[h, k]
+                )
+        for k in range(out.shape[1]):
+            out[n, k] = total[k]
 
 
 @kernel

@@ -52,7 +52,9 @@ def _largest_exponent(weights: ndarray, start: int, block: int) -> float:
                 total += weights[d, k]
                 size += abs(weights[d, k])
                 n_large += ONE if abs(weights[d, k]) > float32(_LARGEST_WEIGHT) else ZERO
-            largest = max(largest, (size + abs(total)) / 2 + n_large * _FLOAT32_EXPONENT)
+            largest = max(
+                largest, float(size + abs(total)) / 2 + float(n_large) * _FLOAT32_EXPONENT
+            )
     return largest
 
 

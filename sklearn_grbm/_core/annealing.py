@@ -1,15 +1,19 @@
 """Annealed importance sampling (Neal 2001), forward and in reverse (Burda et al. 2015)."""
 
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, fields, replace
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import entr, expit, logit, logsumexp
+from joblib import Parallel, delayed
+from scipy.special import entr, expit, logit, logsumexp, softmax
 
 from .._backends import Backend
 from .chains import Chains, best_chains
 from .model import RBM, Biases, Parameters
 
+DIRECTIONS = ("ais", "reverse_ais")
+
+_CHAINS_PER_BLOCK = 128
 _REFRESH_INTERVAL = 256  # Steps after which running float32 fields are computed anew.
 _ROUNDING = 1e-6  # The relative error that float32 sampling leaves in a log weight.
 
@@ -58,8 +62,20 @@ class Run(NamedTuple):
     estimate: LogPartition
     spread: np.ndarray
     """The standard deviation over chains of each step's log-ratio, by rising beta."""
-    n_active: float
-    """The mean number of hidden units that are on at beta = 1."""
+    hidden: np.ndarray
+    """The chains' states at beta = 1."""
+    shares: np.ndarray
+    """The weights that make those states a sample of the model."""
+
+    @property
+    def n_active(self) -> float:
+        return float(self.shares @ self.hidden.sum(axis=1))
+
+
+class Block(NamedTuple):
+    log_weight: np.ndarray
+    spread: np.ndarray
+    hidden: np.ndarray
 
 
 @dataclass
@@ -72,6 +88,11 @@ class Annealer:
     anchor: Anchor
     n_chains: int
     seed: int
+    n_jobs: int | None = 1
+
+    def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
+        """Workers get the plain fields, and make their own buffers."""
+        return type(self), tuple(getattr(self, field.name) for field in fields(self))
 
     def __post_init__(self) -> None:
         backend, kind = self.backend, self.kind
@@ -128,25 +149,46 @@ class Annealer:
         stderr = np.hypot(weight.std(ddof=1) / np.sqrt(n_chains), rounding)
         return LogPartition(value, float(stderr), float(n_chains / np.mean(weight**2)), method)
 
-    def forward(self, betas: np.ndarray) -> Run:
-        """Estimate log Z from the base. It errs low, which flatters the model."""
-        rng = self._rng(0, len(betas))
-        hidden = rng.random((self.n_chains, self.model.n_hidden)) < self._base_rates
-        chains = best_chains(self.model, self.base, hidden)
-        log_weight, spread = self._anneal(chains, betas, rng)
-        n_active = self.backend.to_numpy(chains.hidden).sum(axis=1)
-        n_active = np.average(n_active, weights=np.exp(log_weight - log_weight.max()))
-        return Run(self._estimate(log_weight, 1, "ais"), spread, float(n_active))
-
-    def reverse(self, betas: np.ndarray) -> Run:
-        """Estimate log Z from the data's hidden states, burnt in. It errs high."""
-        rng = self._rng(1, len(betas))
+    def _block(self, betas: np.ndarray, reverse: bool, first: int, size: int) -> Block:
+        rng = self._rng(int(reverse), len(betas), first)
+        if not reverse:
+            hidden = rng.random((size, self.model.n_hidden)) < self._base_rates
+            chains = best_chains(self.model, self.base, hidden)
+            return Block(
+                *self._anneal(chains, betas, rng), self.backend.to_numpy(chains.hidden) > 0
+            )
         states = self.anchor.hidden_states
-        starts = states[np.arange(self.n_chains) % len(states)]
+        starts = states[np.arange(first, first + size) % len(states)]
         chains = self.settle(starts, max(len(betas) // 4, 32), rng)
-        n_active = float(chains.hidden.sum()) / self.n_chains
+        hidden = self.backend.to_numpy(chains.hidden) > 0
         log_weight, spread = self._anneal(chains, betas[::-1], rng)
-        return Run(self._estimate(log_weight, -1, "reverse_ais"), spread[::-1], n_active)
+        return Block(log_weight, spread[::-1], hidden)
+
+    def run(self, betas: np.ndarray, directions: tuple[str, ...] = DIRECTIONS) -> list[Run]:
+        """Estimate log Z in each direction.
+
+        "ais" starts at the base and errs low, which flatters the model. "reverse_ais" starts at
+        the data's hidden states, burnt in, and errs high. Chains run in blocks with seeds of
+        their own, so that the result does not depend on ``n_jobs``.
+        """
+        firsts = range(0, self.n_chains, _CHAINS_PER_BLOCK)
+        blocks = Parallel(self.n_jobs)(
+            delayed(replace(self)._block)(  # A copy, as threads must not share buffers.
+                betas, method != "ais", first, min(_CHAINS_PER_BLOCK, self.n_chains - first)
+            )
+            for method in directions
+            for first in firsts
+        )
+        runs = []
+        for i, method in enumerate(directions):
+            log_weights, spreads, states = zip(
+                *blocks[i * len(firsts) :][: len(firsts)], strict=True
+            )
+            log_weight = np.concatenate(log_weights)
+            estimate = self._estimate(log_weight, 1 if method == "ais" else -1, method)
+            shares = softmax(log_weight if method == "ais" else np.zeros_like(log_weight))
+            runs.append(Run(estimate, np.mean(spreads, axis=0), np.vstack(states), shares))
+        return runs
 
     def scattered_states(self, n_states: int, rng: np.random.Generator) -> np.ndarray:
         """Hidden states from all off to all on; in every other one, the units pull together."""

@@ -14,8 +14,8 @@ class BinaryRBM(RBM):
 
     has_sigma = False
 
-    def encode(self, rows: Array) -> None:
-        """Bits are the model's own coordinates."""
+    def encode(self, rows: Array, out: Array) -> None:
+        out[...] = rows
 
     def visible_mean(self, field: Array, bias: Array) -> None:
         self.backend.sigmoid(field, bias)

@@ -47,7 +47,7 @@ class BlockChains(Chains):
         self._no_bias = Biases(zeros(model.n_visible), zeros(model.n_hidden))
 
     def refresh(self) -> None:
-        self.model.visible_field(self.hidden, self.field)
+        self.model.visible_field_of_bits(self.hidden, self.field)
 
     def _activate_visible(self, beta: Array) -> Array:
         model, gain = self.model, self.model.weight_gain(beta)

@@ -23,7 +23,7 @@ SCHEDULES: dict[str, Callable[[float], float]] = {
 
 History = dict[str, list[float]]
 
-_BATCHES_PER_READ = 8
+_CELLS_PER_READ = 2**14  # Small batches are read together; more would push the model out of cache.
 _UPDATES_PER_STABILITY_CHECK = 256
 
 
@@ -62,14 +62,15 @@ def _train(
     schedule, n_steps = SCHEDULES[plan.schedule], plan.n_epochs * n_batches
     rng = np.random.default_rng([trainer.seed, trainer.n_updates])
     probe = rows.read(np.linspace(0, len(rows) - 1, min(size, 32)).astype(int))
+    per_read = size * int(np.clip(_CELLS_PER_READ // (size * rows.matrix.shape[1] + 1), 1, 32))
     step, rate = 0, settings.learning_rate
     bar = tqdm(total=n_steps, unit="update", disable=not plan.verbose)
     with bar, np.errstate(all="ignore"):  # check_stable reports what overflow leads to.
         for epoch in range(1, plan.n_epochs + 1):
             order = rng.permutation(len(rows)) if settings.shuffle else np.arange(len(rows))
             order = np.append(order, order[: n_batches * size - len(rows)])
-            for first in range(0, len(order), _BATCHES_PER_READ * size):
-                block = backend.upload(rows.read(order[first : first + _BATCHES_PER_READ * size]))
+            for first in range(0, len(order), per_read):
+                block = backend.upload(rows.read(order[first : first + per_read]))
                 for start in range(0, len(block), size):
                     progress = span[0] + (span[1] - span[0]) * step / n_steps
                     rate = settings.learning_rate * schedule(progress)

@@ -17,11 +17,11 @@ class GaussianRBM(RBM):
 
     has_sigma = True
 
-    def encode(self, rows: Array) -> None:
-        rows *= self.backend.xp.exp(-self.log_sigma)
+    def encode(self, rows: Array, out: Array) -> None:
+        self.backend.scale_columns(rows, self.backend.xp.exp(-self.log_sigma), out)
 
     def visible_mean(self, field: Array, bias: Array) -> None:
-        field += bias
+        self.backend.add_bias(field, bias)
 
     def draw_visible(self, mean: Array, random: Array) -> None:
         self.backend.add_normal(mean, random)

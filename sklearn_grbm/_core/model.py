@@ -54,6 +54,7 @@ class RBM(FlatParameters, ABC):
     def __init__(self, backend: Backend, parameters: Parameters) -> None:
         super().__init__(backend, parameters)
         self.n_visible, self.n_hidden = parameters.weights.shape
+        self._workspace = backend.bits_workspace(self.n_hidden, self.n_visible)
 
     def hidden_probability(self, visible: Array, out: Array) -> None:
         self.backend.xp.matmul(visible, self.weights, out=out)
@@ -62,9 +63,13 @@ class RBM(FlatParameters, ABC):
     def visible_field(self, hidden: Array, out: Array) -> None:
         self.backend.xp.matmul(hidden, self.weights.T, out=out)
 
+    def visible_field_of_bits(self, hidden: Array, out: Array) -> None:
+        """The same for states of 0 and 1, and faster if few are on."""
+        self.backend.bits_matmul(hidden, self.weights.T, out, self._workspace)
+
     @abstractmethod
-    def encode(self, rows: Array) -> None:
-        """Turn data rows into the model's own coordinates, in place."""
+    def encode(self, rows: Array, out: Array) -> None:
+        """Turn data rows into the model's own coordinates."""
 
     @abstractmethod
     def visible_mean(self, field: Array, bias: Array) -> None:

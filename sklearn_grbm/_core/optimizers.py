@@ -1,44 +1,87 @@
 """Rules that turn a gradient into an update, in place."""
 
+from typing import NamedTuple
+
 from .._backends import Array, Backend
+from .model import FlatParameters
+
+
+class Correction(NamedTuple):
+    """What a gradient matrix still lacks: ``right[2] * weights - left.T @ right[:2]``.
+
+    Centering and weight decay both have this form, so they cost no pass of their own.
+    """
+
+    left: Array
+    right: Array
+
+    @classmethod
+    def none(cls, backend: Backend, n_rows: int, n_columns: int) -> "Correction":
+        return cls(backend.zeros(2, n_rows), backend.zeros(3, n_columns))
 
 
 class SGD:
-    """Stochastic gradient ascent with momentum."""
+    """Stochastic gradient ascent with momentum, on the buffer ``gradient``.
+
+    A batch with a share s of the usual rows has its gradient scaled by s, and the rate by s to
+    the power ``batch_exponent``. That keeps the progress and the noise per row as they were.
+    """
 
     batch_exponent = 0.0
-    """A batch with a share s of the usual rows has its gradient scaled by s, and the rate by s
-    to this power. Together they keep the progress and the noise per row as they were."""
+    second_share = 0.0
+    """The weight of the newest squared gradient in their running mean, if there is one."""
 
-    def __init__(self, backend: Backend, size: int, momentum: float) -> None:
-        self.backend, self.momentum = backend, momentum
-        self.state = {"velocity": backend.zeros(size)}
+    def __init__(
+        self,
+        model: FlatParameters,
+        gradient: FlatParameters,
+        correction: Correction,
+        momentum: float,
+        batch_share: float,
+    ) -> None:
+        self.backend = backend = model.backend
+        self.momentum, self._batch_factor = momentum, batch_share**self.batch_exponent
+        self._constants = backend.zeros(4)
+        self._constants[1], self._constants[2] = batch_share, momentum
+        self._constants[3] = self.second_share
+        first, second = backend.zeros(2, len(model.flat))
+        self.state = {"velocity": first} if momentum else {}
+        self.state |= {"second_moment": second} if self.second_share else {}
+        size, shape = len(model.flat) - len(model.vectors), model.weights.shape
+        flats = gradient.flat, model.flat, first, second
+        weights = [flat[:size].reshape(shape) for flat in flats]
+        vectors = [flat[size:].reshape(1, -1) for flat in flats]
+        self._calls: list[tuple[Array, ...]] = [
+            (*weights[:2], *correction, *weights[2:], self._constants),
+            (
+                *vectors[:2],
+                *Correction.none(backend, 1, len(model.vectors)),
+                *vectors[2:],
+                self._constants,
+            ),
+        ]
 
-    def correction(self, n_updates: int) -> float:
-        """The factor on the rate at update ``n_updates``, counted from 1."""
+    def _warm_up(self, n_updates: int) -> float:
         return 1.0
 
-    def update(self, gradient: Array, rate: Array) -> None:
-        self.backend.momentum_update(gradient, self.state["velocity"], self.momentum, rate)
+    def set_rate(self, rate: float, n_updates: int) -> None:
+        """Set the rate of update number ``n_updates``, counted from 1."""
+        self._constants[0] = rate * self._batch_factor * self._warm_up(n_updates)
+
+    def update(self) -> None:
+        for arguments in self._calls:
+            self.backend.ascend(*arguments)
 
 
 class Adam(SGD):
     """Kingma & Ba 2015; ``momentum`` is the decay of the first moment."""
 
     batch_exponent = 0.5
-    _SECOND_DECAY = 0.999
+    second_share = 0.001
 
-    def __init__(self, backend: Backend, size: int, momentum: float) -> None:
-        self.backend, self.momentum = backend, momentum
-        self.state = {"first_moment": backend.zeros(size), "second_moment": backend.zeros(size)}
-
-    def correction(self, n_updates: int) -> float:
-        return (1 - self._SECOND_DECAY**n_updates) ** 0.5 / (1 - self.momentum**n_updates)
-
-    def update(self, gradient: Array, rate: Array) -> None:
-        first, second = self.state.values()
-        decays = self.momentum, self._SECOND_DECAY
-        self.backend.adam_update(gradient, first, second, decays, rate)
+    def _warm_up(self, n_updates: int) -> float:
+        first = (1 - self.momentum) / (1 - self.momentum**n_updates)
+        return first * (1 - (1 - self.second_share) ** n_updates) ** 0.5
 
 
 OPTIMIZERS: dict[str, type[SGD]] = {"sgd": SGD, "adam": Adam}

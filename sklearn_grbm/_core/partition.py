@@ -29,6 +29,7 @@ class Verdict(NamedTuple):
     forward: LogPartition
     reverse: LogPartition
     doubts: tuple[str, ...]
+    betas: np.ndarray
 
 
 def exact_log_partition(kind: type[RBM], parameters: Parameters) -> LogPartition:
@@ -45,7 +46,7 @@ def connected_shape(parameters: Parameters) -> tuple[int, int]:
     return len(parameters.weights), int(parameters.weights.any(axis=0).sum())
 
 
-def _respace(betas: np.ndarray, runs: tuple[Run, Run], n_steps: int) -> np.ndarray:
+def _respace(betas: np.ndarray, runs: list[Run], n_steps: int) -> np.ndarray:
     """Place new temperatures densely where the last runs' log weights spread fastest."""
     spread = np.maximum(runs[0].spread, runs[1].spread)
     length = 0.8 * spread / max(spread.sum(), 1e-30) + 0.2 * np.diff(betas)
@@ -74,7 +75,7 @@ def anneal(annealer: Annealer, n_steps: int | None) -> Verdict:
     bound, n_active_at_bound = annealer.lower_bound(n_starts=128, n_steps=16)
     betas = np.linspace(0, 1, n_steps or _FIRST_STEPS)
     while True:
-        runs = annealer.forward(betas), annealer.reverse(betas)
+        runs = annealer.run(betas)
         forward, reverse = runs[0].estimate, runs[1].estimate
         doubts = _doubts(forward, reverse, bound, n_chains)
         longer = len(betas) * _GROWTH
@@ -98,7 +99,7 @@ def anneal(annealer: Annealer, n_steps: int | None) -> Verdict:
         gap = abs(forward.value - reverse.value)
         from_bound = LogPartition(bound, max(gap, bound - forward.value), 1.0, "lower_bound")
         chosen = max(forward, reverse, from_bound, key=lambda estimate: estimate.value)
-    return Verdict(chosen, forward, reverse, tuple(doubts))
+    return Verdict(chosen, forward, reverse, tuple(doubts), betas)
 
 
 def rough_log_partition(annealer: Annealer, n_steps: int) -> tuple[float, float]:
@@ -111,7 +112,7 @@ def rough_log_partition(annealer: Annealer, n_steps: int) -> tuple[float, float]
     if kind.enumeration_cost(*parameters.weights.shape) <= n_steps * step_cost / 2:
         return kind.exact_log_partition(parameters), 0.0
     betas = np.linspace(0, 1, n_steps)
-    forward, reverse = annealer.forward(betas).estimate, annealer.reverse(betas).estimate
+    forward, reverse = (run.estimate for run in annealer.run(betas))
     bound, _ = annealer.lower_bound(n_starts=64, n_steps=10)
     middle = (forward.value + max(forward.value, reverse.value)) / 2
     noise = np.hypot(forward.stderr, reverse.stderr)

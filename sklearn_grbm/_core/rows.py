@@ -76,8 +76,9 @@ class Rows:
 
     def read(self, positions: np.ndarray | slice) -> np.ndarray:
         """Return a float32 copy of the rows at these positions."""
-        block = self.matrix[self.index[positions]]
-        return block if self.prepare is None else self.prepare(dense(block)).astype(np.float32)
+        if self.prepare is None:
+            return self.matrix.take(self.index[positions], axis=0)
+        return self.prepare(dense(self.matrix[self.index[positions]])).astype(np.float32, order="C")
 
     def sample(self, n_rows: int, rng: np.random.Generator) -> "Rows":
         """Choose at most ``n_rows`` rows, in random order."""

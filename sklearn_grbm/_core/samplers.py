@@ -49,7 +49,7 @@ class PersistentChains(Sampler):
         for step in range(self.n_steps):
             if step or not self.persistent:
                 self.backend.draw_bits(probability, self.hidden, random)
-            model.visible_field(self.hidden, phase.visible)
+            model.visible_field_of_bits(self.hidden, phase.visible)
             model.visible_mean(phase.visible, model.visible_bias)
             model.draw_visible(phase.visible, random)
             model.hidden_probability(phase.visible, phase.hidden)
@@ -118,7 +118,7 @@ class Collapsed(Sampler):
         for _ in range(self.n_steps):
             self._chains.move(self._beta, random)
         phase.hidden[...] = self.hidden
-        self.model.visible_field(self.hidden, phase.visible)
+        self.model.visible_field_of_bits(self.hidden, phase.visible)
         self.model.visible_mean(phase.visible, self.model.visible_bias)
 
 

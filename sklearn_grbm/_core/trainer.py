@@ -17,6 +17,7 @@ SIGMA_FLOOR = 0.05
 _LARGEST_PARAMETER = 1e4  # Past it, float32 cannot resolve the logits.
 _ACTIVITY_SHARE = 0.05  # The weight of the newest batch in the running mean of the hiddens.
 _AVERAGING_POWER = 8  # Iterate t weighs about t**8 (Shamir & Zhang 2013).
+_AVERAGING_STRIDE = 7  # Odd, and prime, to keep out of step with short epochs.
 
 State = dict[str, Any]
 """All that training needs to go on, as NumPy arrays and numbers."""
@@ -48,7 +49,7 @@ class Trainer:
         batch_share: float = 1.0,
     ) -> None:
         parameters = Parameters(*state["parameters"])
-        self.backend, self.settings, self.batch_share = backend, settings, batch_share
+        self.backend, self.settings = backend, settings
         self.seed, self.n_updates = state["seed"], state["n_updates"]
         self.model = model = kind(backend, parameters)
         self.gradient = FlatParameters(backend, parameters)
@@ -59,13 +60,14 @@ class Trainer:
             backend.from_numpy(kind.bias_for_mean(data_mean)), backend.zeros(model.n_hidden)
         )
         self.principle = PRINCIPLES[settings.principle](model, self.base, settings, len(first_rows))
-        self.optimizer = OPTIMIZERS[settings.optimizer](backend, len(model.flat), settings.momentum)
         self.coordinates = COORDINATES[settings.coordinates](
-            model, backend.from_numpy(data_mean), self.activity
+            model, backend.from_numpy(data_mean), self.activity, settings.weight_decay
         )
-        self._rate, self._average_share = backend.zeros(1), backend.zeros(1)
+        self.optimizer = OPTIMIZERS[settings.optimizer](
+            model, self.gradient, self.coordinates.correction, settings.momentum, batch_share
+        )
+        self._average_share = backend.zeros(1)
         self._activity_share = backend.from_numpy(np.array([_ACTIVITY_SHARE * batch_share]))
-        self._decay = backend.zeros(model.n_hidden) - settings.weight_decay
         self._vector_rates = backend.from_numpy(
             np.repeat(
                 [settings.visible_bias_rate, 1.0, settings.sigma_rate],
@@ -86,10 +88,11 @@ class Trainer:
             self.backend.draw_bits(hidden[sources], chains, self.random)
 
     def _infer(self, rows: Array) -> tuple[Array, Array]:
+        visible = self.backend.zeros(*rows.shape)
         hidden = self.backend.zeros(len(rows), self.model.n_hidden)
-        self.model.encode(rows)
-        self.model.hidden_probability(rows, hidden)
-        return rows, hidden
+        self.model.encode(rows, visible)
+        self.model.hidden_probability(visible, hidden)
+        return visible, hidden
 
     def _carried(self) -> dict[str, Array]:
         arrays = {
@@ -115,12 +118,12 @@ class Trainer:
         """Take over a snapshot, less any part that other settings gave another form."""
         self.model.flat[...] = FlatParameters(self.backend, Parameters(*state["parameters"])).flat
         self.n_updates = state["n_updates"]
-        restored = set()
+        restored, kept = set(), set(self.optimizer.state)
         for name, array in self._carried().items():
             if name in state and state[name].shape == tuple(array.shape):
                 array[...] = self.backend.from_numpy(state[name])
                 restored.add(name)
-        self._n_optimized = state["n_optimized"] if restored >= set(self.optimizer.state) else 0
+        self._n_optimized = state["n_optimized"] if kept and restored >= kept else 0
         self._n_averaged = state["n_averaged"] if "average" in restored else 0
 
     def result(self) -> Parameters:
@@ -131,16 +134,20 @@ class Trainer:
         """Update the model from one batch."""
         self.n_updates += 1
         self._n_optimized += 1
-        self._rate[0] = (
-            rate
-            * self.optimizer.correction(self._n_optimized)
-            * self.batch_share**self.optimizer.batch_exponent
-        )
-        if self.average is not None:
-            self._n_averaged += 1
-            self._average_share[0] = (_AVERAGING_POWER + 1) / (_AVERAGING_POWER + self._n_averaged)
-        self.principle.batch[...] = rows
+        self.optimizer.set_rate(rate, self._n_optimized)
+        self.model.encode(rows, self.principle.batch)
         self._advance()
+        if self.average is not None:
+            self._update_average(self.average)
+
+    def _update_average(self, average: FlatParameters) -> None:
+        """Neighbouring iterates are nearly the same, so a long run takes only some of them."""
+        self._n_averaged += 1
+        stride = _AVERAGING_STRIDE if self._n_averaged > 10 * _AVERAGING_STRIDE else 1
+        if self._n_averaged % stride == 0:
+            share = (_AVERAGING_POWER + 1) / (_AVERAGING_POWER + self._n_averaged)
+            self._average_share[0] = stride * share
+            self.backend.blend(average.flat, self.model.flat, self._average_share)
 
     def _advance(self) -> None:
         """The part of a step that reads nothing from the host, and is the same each time."""
@@ -148,30 +155,23 @@ class Trainer:
         model, gradient, batch = self.model, self.gradient, self.principle.batch
         if settings.fractional_rows:
             backend.draw_bits(batch, batch, self.random)
-        model.encode(batch)
         if settings.sampler == "pt":
             rate = xp.clip(self.activity, 1e-3, 1 - 1e-3)
             self.base.hidden[...] = xp.log(rate / (1 - rate))
         self.principle.gradient(gradient, self.random)
         backend.blend(self.activity, self.principle.activity, self._activity_share)
 
-        if settings.weight_decay:
-            backend.add_scaled(gradient.weights, model.weights, self._decay)
         self.coordinates.pull_back(gradient)
         if settings.shared_sigma:
             gradient.log_sigma[...] = gradient.log_sigma.mean()
-        if self.batch_share != 1:
-            gradient.flat *= self.batch_share
-        self.optimizer.update(gradient.flat, self._rate)
+        self.optimizer.update()
         gradient.vectors *= self._vector_rates
         if (limit := settings.max_update_norm) is not None:
             norms = xp.sqrt(backend.column_dots(gradient.weights, gradient.weights))
-            gradient.weights *= limit / xp.clip(norms, limit, None)
+            gradient.weights *= limit / xp.maximum(norms, limit)
         self.coordinates.move(gradient)
         if model.has_sigma:
             xp.maximum(model.log_sigma, self._log_sigma_floor, out=model.log_sigma)
-        if self.average is not None:
-            backend.blend(self.average.flat, model.flat, self._average_share)
 
     def reconstruction_error(self, rows: np.ndarray) -> float:
         """The mean squared error per column after a mean-field round trip."""

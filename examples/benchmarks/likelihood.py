@@ -1,0 +1,247 @@
+"""How good the models are, and how far their likelihoods can be trusted.
+
+    python examples/benchmarks/likelihood.py FOLDER [SECTION ...]
+
+FOLDER holds NAME.npz files with the arrays X_train and X_test and, for binary data, X_valid.
+Files that are missing are skipped. Times are the process's CPU time, on one thread.
+"""
+
+import argparse
+import time
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from sklearn.datasets import load_digits, load_wine
+from sklearn.decomposition import FastICA
+from threadpoolctl import threadpool_limits
+
+from sklearn_grbm import (
+    BernoulliRBMInductive,
+    GaussianBinaryRBM,
+    LikelihoodWarning,
+    Whitener,
+    recipes,
+)
+
+RBM = GaussianBinaryRBM | BernoulliRBMInductive
+
+# The candidates for each data set. The best on its validation rows is scored on its test rows.
+CANDIDATES: dict[str, list[dict[str, Any]]] = {
+    "newsgroups": [
+        {"n_components": 500, "max_iter": n, "learning_rate": 0.003} for n in (100, 200)
+    ],
+    "adult": [
+        {"n_components": 200, "n_gibbs_steps": 10, "max_iter": n, "learning_rate": 0.006}
+        for n in (200, 350)
+    ],
+    "connect4": [{"n_components": 200, "n_gibbs_steps": k, "max_iter": 100} for k in (5, 10)],
+    "dna": [{"n_components": 200, "n_gibbs_steps": 3, "weight_decay": w} for w in (3e-3, 5e-3)],
+    "mushrooms": [
+        {"n_components": 200, "n_gibbs_steps": 10},
+        {"n_components": 200, "sampler": "pt", "n_chains": 30, "n_temperatures": 20},
+    ],
+    "silhouettes": [
+        {
+            "n_components": 500,
+            "n_gibbs_steps": 3,
+            "max_iter": 300,
+            "learning_rate": 7e-4,
+            "ais_steps": 10_000,
+        }
+    ],
+    "mnist": [{"n_components": 500, "n_gibbs_steps": 5, "max_iter": 50, "learning_rate": 0.002}],
+}
+
+
+def timed(function: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:
+    start = time.process_time()
+    return function(*arguments), time.process_time() - start
+
+
+def judged(rbm: RBM) -> tuple[Any, bool]:
+    """Return log Z, and whether it came with a warning."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        estimate = rbm.log_partition()
+    return estimate, any(warning.category is LikelihoodWarning for warning in caught)
+
+
+def lower_score(rbm: RBM, X: np.ndarray) -> float:
+    log_z = max(rbm.log_partition(method).value for method in (None, "ais", "reverse_ais"))
+    return float(-rbm.free_energy(X).mean() - log_z)
+
+
+def report(label: str, rbm: RBM, seconds: float, X: np.ndarray) -> None:
+    (estimate, warned), ais_seconds = timed(judged, rbm)
+    energy = rbm.free_energy(X).mean()
+    forward, reverse = (-energy - rbm.log_partition(way).value for way in ("ais", "reverse_ais"))
+    print(
+        f"{label}: test {lower_score(rbm, X):.2f} (forward {forward:.2f}, reverse {reverse:.2f}, "
+        f"error {estimate.stderr:.2f}{', warned' * warned}), fit {seconds:.0f} s, "
+        f"log Z {ais_seconds:.1f} s",
+        flush=True,
+    )
+
+
+def files(folder: Path, names: Iterable[str]) -> Iterator[tuple[str, Any]]:
+    for name in names:
+        if (path := folder / f"{name}.npz").exists():
+            yield name, np.load(path)
+        else:
+            print(f"{name}: skipped, as there is no {path}")
+
+
+def patch_sets(folder: Path, *names: str) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
+    """Remove each patch's mean, and whiten by the training rows."""
+    for name, data in files(folder, names):
+        parts = [data[part].astype(np.float64) for part in ("X_train", "X_test")]
+        parts = [np.log1p(X) if "vanhateren" in name else X for X in parts]
+        train, test = (X - X.mean(axis=1, keepdims=True) for X in parts)
+        whitener = Whitener().fit(train)
+        yield name, whitener.transform(train), whitener.transform(test)
+
+
+def gaussian(folder: Path) -> None:
+    for name, train, test in patch_sets(folder, "patches_hyvarinen", "patches_vanhateren"):
+        ica, ica_seconds = timed(FastICA(whiten=False, random_state=0).fit, train)
+        sources, scale = ica.transform(test), np.abs(ica.transform(train)).mean(axis=0)
+        logcosh = -np.log(2 * np.cosh(sources) ** 2).sum(axis=1).mean()
+        laplace = -(np.abs(sources) / scale + np.log(2 * scale)).sum(axis=1).mean()
+        print(
+            f"{name}, FastICA: test {logcosh:.2f}, Laplace {laplace:.2f}, fit {ica_seconds:.0f} s"
+        )
+        for n_hidden in (390, 585) if "hyvarinen" in name else (585,):
+            rbm, seconds = timed(
+                GaussianBinaryRBM(n_hidden, whiten=None, random_state=0).fit, train
+            )
+            report(
+                f"{name}, {n_hidden} units, {seconds / ica_seconds:.1f} x ICA", rbm, seconds, test
+            )
+
+
+def wide(folder: Path) -> None:
+    for name, train, test in patch_sets(folder, "patches_hyvarinen", "patches_vanhateren"):
+        rbm = GaussianBinaryRBM(1560, whiten=None, max_iter=2, learning_rate=1e-4, random_state=0)
+        report(f"{name}, 1560 units", *timed(rbm.fit, train), test)
+
+
+def binary(folder: Path) -> None:
+    for name, data in files(folder, ["newsgroups", "silhouettes", "mnist"]):
+        rbm = BernoulliRBMInductive(500, random_state=0)
+        report(f"{name}, 500 units", *timed(rbm.fit, data["X_train"]), data["X_test"])
+
+
+def tuned(folder: Path) -> None:
+    for name, data in files(folder, CANDIDATES):
+        fits = [
+            (*timed(BernoulliRBMInductive(random_state=0, **params).fit, data["X_train"]), params)
+            for params in CANDIDATES[name]
+        ]
+        rbm, seconds, params = max(fits, key=lambda fit: lower_score(fit[0], data["X_valid"]))
+        report(f"{name}, {params}", rbm, seconds, data["X_test"])
+
+
+def precision(folder: Path) -> None:
+    """The default AIS, over seeds, against a much longer run."""
+    for name, train, test in patch_sets(folder, "patches_hyvarinen"):
+        recipe = recipes.MELCHIOR_2017 | {"whiten": None, "random_state": 0}
+        rbm, seconds = timed(GaussianBinaryRBM(196, **recipe).fit, train)
+        report(f"{name}, the paper's recipe", rbm, seconds, test)
+        truth = rbm.set_params(ais_chains=1000, ais_steps=3000).log_partition()
+        rbm.set_params(ais_chains=100, ais_steps="auto")
+        known = rbm.components_, rbm.intercept_hidden_, rbm.intercept_visible_, rbm.sigma_
+        twins = {
+            # A negligible step gives the same model a new seed and a new summary of its data.
+            "with data": lambda twin, train=train: twin.partial_fit(train[:2000]),
+            "from_parameters": lambda twin: twin,
+        }
+        for label, prepare in twins.items():
+            runs = []
+            for seed in range(30):
+                twin = rbm.from_parameters(*known, learning_rate=1e-12, random_state=seed)
+                runs.append(timed(prepare(twin).log_partition))
+            errors = np.array([estimate.value - truth.value for estimate, _ in runs])
+            print(
+                f"  {label}: RMS error {np.sqrt(np.mean(errors**2)):.3f} (the reference's own: "
+                f"{truth.stderr:.4f}) in {np.mean([seconds for _, seconds in runs]):.3f} s"
+            )
+
+
+def enumerable_models(n_models: int) -> Iterator[RBM]:
+    """Trained and hand-built in turn, from weak weights to ones that no chain can cross."""
+    digits, wine = load_digits().data > 7, load_wine().data
+    for seed in range(n_models):
+        rng, n_hidden = np.random.default_rng(seed), 8 + seed % 11
+        kind = [GaussianBinaryRBM, BernoulliRBMInductive][seed % 2]
+        options = {"partition": "ais", "random_state": seed}
+        if seed % 4 < 2:
+            principle = str(rng.choice(["ml", "cd", "sm"] if seed % 2 == 0 else ["ml", "cd", "pl"]))
+            rate, X = 10 ** rng.uniform(-2.5, -0.5), digits[:500] if seed % 2 else wine
+            yield kind(
+                n_hidden, principle=principle, learning_rate=rate, max_iter=200, **options
+            ).fit(X)
+            continue
+        W = rng.normal(size=(n_hidden, rng.integers(4, 40))) * 10 ** rng.uniform(-1, 0.7)
+        W += rng.choice([0, 1]) * W.std() * rng.normal(size=W.shape[1])  # Units that pull together.
+        b, c = rng.normal(size=W.shape[1]), rng.normal(size=n_hidden)
+        if kind is GaussianBinaryRBM:
+            offset = rng.choice([(W**2).sum(axis=1), W @ W.sum(axis=0)]) / 2
+            yield kind.from_parameters(W, c - offset, 0 * b, **options)
+        else:
+            yield kind.from_parameters(W, c - W.sum(axis=1) / 2, b - W.sum(axis=0) / 2, **options)
+
+
+def calibration(folder: Path) -> None:
+    rows = []
+    for rbm in enumerable_models(240):
+        estimate, warned = judged(rbm)
+        error = estimate.value - rbm.log_partition("exact").value
+        rows.append((warned, abs(error) <= 3 * estimate.stderr, error))
+    warned, within, errors = map(np.array, zip(*rows, strict=True))
+    print(
+        f"{len(rows)} models: {np.mean(warned | within):.1%} within 3 standard errors or warned of;"
+        f" {warned.sum()} warned of; {within[~warned].mean():.1%} of the others within; the most "
+        f"that one of those was flattered: {-errors[~warned].min():.2f} nats"
+    )
+
+
+def search(folder: Path) -> None:
+    """What a search over rates loses by trusting AIS instead of enumeration."""
+    sets = {BernoulliRBMInductive: load_digits().data > 7, GaussianBinaryRBM: load_wine().data}
+    for kind, X in sets.items():
+        train, test = np.split(np.random.default_rng(0).permutation(X), [len(X) * 3 // 4])
+        for options in {}, {"sampler": "cd", "optimizer": "sgd"}, {"sampler": "pcd"}:
+            scores = []
+            for rate in np.logspace(-4, 1, 11):
+                rbm = kind(16, learning_rate=rate, max_iter=150, random_state=0, **options)
+                try:
+                    rbm.fit(train)
+                except ValueError:  # It diverged, and a search passes it over.
+                    continue
+                scores.append([rbm.set_params(partition=p).score(test) for p in ("ais", "exact")])
+            by_ais, exact = np.transpose(scores)
+            print(
+                f"{kind.__name__} {options}: {exact.max() - exact[by_ais.argmax()]:.3f} nats lost"
+            )
+
+
+SECTIONS = {
+    section.__name__: section
+    for section in (precision, calibration, search, gaussian, wide, binary, tuned)
+}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("sections", nargs="*", help=f"of {', '.join(SECTIONS)}; all by default")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.sections) - set(SECTIONS):
+        parser.error(f"there is no section {', '.join(unknown)}")
+    warnings.simplefilter("ignore", UserWarning)  # The report says where log Z is in doubt.
+    with threadpool_limits(1):
+        for title in arguments.sections or SECTIONS:
+            print(f"\n== {title}", flush=True)
+            SECTIONS[title](arguments.folder)

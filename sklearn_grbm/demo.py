@@ -1,0 +1,56 @@
+"""Learn edge detectors from scikit-learn's two photographs: ``python -m sklearn_grbm.demo``."""
+
+import argparse
+import time
+from pathlib import Path
+
+from sklearn.model_selection import GridSearchCV, ShuffleSplit, train_test_split
+
+from . import GaussianBinaryRBM, datasets, plotting
+
+__all__: list[str] = []
+
+
+def _main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--output", type=Path, default=Path("filters.png"), help="the picture")
+    parser.add_argument("--patches", type=int, default=40_000, help="training and test patches")
+    options = parser.parse_args()
+    if not options.output.parent.is_dir():
+        parser.error(f"there is no folder {options.output.parent}")
+    if options.patches < 1000:
+        parser.error("--patches must be at least 1000")
+    try:
+        from matplotlib.figure import Figure
+    except ImportError:
+        parser.error("the picture needs matplotlib: install sklearn_grbm with its 'plot' extra")
+
+    start = time.perf_counter()
+    patches = datasets.load_patches(options.patches, 8, random_state=0)
+    train, test = train_test_split(patches, random_state=0)
+    print(f"Searching learning rates for a GRBM with 128 hidden units on {len(train):,} patches")
+    search = GridSearchCV(
+        GaussianBinaryRBM(128, whiten="zca", init="random", max_iter=60, random_state=0),
+        {"learning_rate": [0.0003, 0.003, 0.03]},
+        cv=ShuffleSplit(1, test_size=0.2, random_state=0),
+        n_jobs=2,
+    ).fit(train)
+    results, rbm = search.cv_results_, search.best_estimator_
+    for rate, score in zip(results["param_learning_rate"], results["mean_test_score"], strict=True):
+        print(f"  learning_rate={rate:<7g} validation log-likelihood {score:8.2f}")
+
+    log_z = rbm.log_partition()
+    print(f"Best rate: {rbm.learning_rate:g}")
+    print(
+        f"Test log-likelihood: {rbm.score(test):.2f} +/- {log_z.stderr:.2f} nats ({log_z.method})"
+    )
+
+    figure = Figure(figsize=(7, 7), layout="constrained")
+    order = rbm.transform(train).std(axis=0).argsort()[::-1]
+    plotting.plot_filters(rbm.components_[order], (8, 8), ax=figure.subplots())
+    figure.savefig(options.output, dpi=110)
+    print(f"Saved the filters in {options.output}, after {time.perf_counter() - start:.0f} s")
+
+
+if __name__ == "__main__":
+    _main()
