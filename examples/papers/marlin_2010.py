@@ -55,7 +55,7 @@ RATES = {
 WEIGHT_DECAYS = (1e-4, 1e-3)
 SVM_PENALTIES = (0.01, 0.1)
 NOISE_LEVELS = (0.0, 0.1, 0.3, 0.5)
-TRIAL_AIS_STEPS, AIS_STEPS = 200, 2000
+TRIAL_AIS_STEPS, AIS_STEPS = 200, 1000
 
 # Read from the paper's bar charts: test log-likelihood, and classification error in percent.
 PAPER = {
