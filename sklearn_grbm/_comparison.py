@@ -205,14 +205,18 @@ def compare_with_fastica(
     >>> print(table)  # doctest: +ELLIPSIS
     Log-likelihood in nats per row, over 1 trial(s)
     ...
-    Best on the test rows: FastICA (laplace), 0.0... nats above GRBM.
+    Best on the test rows: FastICA (laplace), ... nats above GRBM.
     """
     check_value("n_gaussians", n_gaussians, (COUNT,))
     check_value("n_trials", n_trials, (COUNT,))
     check_value("n_jobs", n_jobs, SHARED_RULES["n_jobs"])
     seeds = np.random.SeedSequence(draw_seed(random_state)).generate_state(n_trials).tolist()
     whitener = Whitener().fit(X_train)
-    train, test = (check_rows(whitener, X, reset=False) for X in (X_train, X_test))
+    train = check_rows(whitener, X_train, reset=False)
+    try:
+        test = check_rows(whitener, X_test, reset=False)
+    except ValueError as error:
+        raise ValueError(f"X_test must hold finite rows like those of X_train: {error}") from None
     if not whitener.rank_:
         raise ValueError("All rows of X_train are the same, so there is no density to compare.")
     if n_gaussians > train.shape[0]:

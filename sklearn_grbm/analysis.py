@@ -15,12 +15,14 @@ from sklearn.utils.validation import check_is_fitted
 from ._core.frame import VARIANCE_FLOOR, Frame
 from ._core.rows import chunks, map_rows
 from ._fitted import FittedRBM, draw_seed
+from ._gabor import fit_gabors
 from ._gaussian import GaussianBinaryRBM
 from ._validation import Number, check_value
 
 __all__ = [
     "active_unit_histogram",
     "denoising_error",
+    "fit_gabors",
     "log_experts",
     "mixture_components",
     "novelty",

@@ -11,10 +11,11 @@ from numpy.typing import ArrayLike
 from sklearn.datasets import load_sample_images
 from sklearn.utils import Bunch, check_array
 
+from ._fetch import fetch_natural_patches, fetch_silhouettes
 from ._fitted import draw_seed
 from ._validation import COUNT, check_value
 
-__all__ = ["load_patches", "make_laplace_mixture"]
+__all__ = ["fetch_natural_patches", "fetch_silhouettes", "load_patches", "make_laplace_mixture"]
 
 _Path = str | os.PathLike[str]
 
@@ -155,6 +156,8 @@ def load_patches(
     rng = np.random.default_rng(draw_seed(random_state))
     if images is None:
         images = load_sample_images().images
+    if isinstance(images, np.ndarray) and images.ndim == 3 and images.shape[2] in (3, 4):
+        raise ValueError("images looks like one colour image. To use it, put it in a list.")
     listed = [images] if isinstance(images, str | os.PathLike) else list(images)
     if not listed:
         raise ValueError("images is empty. Pass some, or None for the bundled photographs.")

@@ -6,18 +6,33 @@ Each function draws on ``ax``, or on a new figure, and returns what it drew.
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+from sklearn.utils import Bunch, check_array
+from sklearn.utils.validation import check_is_fitted
 
+from ._fitted import FittedRBM
 from ._images import as_images
+from ._validation import check_value
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+    from matplotlib.collections import LineCollection
     from matplotlib.image import AxesImage
+    from matplotlib.lines import Line2D
 
-__all__ = ["plot_filters"]
+__all__ = [
+    "plot_amari_errors",
+    "plot_density",
+    "plot_filter_layout",
+    "plot_filter_tuning",
+    "plot_filters",
+    "plot_learning_curve",
+    "plot_samples",
+]
 
 
 def _axes(ax: Axes | None, **options: Any) -> Axes:
@@ -79,3 +94,267 @@ def plot_filters(
     images = as_images("filters", filters, shape)
     peaks = np.abs(images).max(axis=(1, 2), keepdims=True)
     return _show_grid(images / np.where(peaks > 0, peaks, 1), -1, 1, ax)
+
+
+def plot_samples(
+    samples: ArrayLike, shape: tuple[int, int] | None = None, *, ax: Axes | None = None
+) -> AxesImage:
+    """Draw rows as a grid of images on one grey scale, from the least value to the greatest.
+
+    Parameters
+    ----------
+    samples : array-like of shape (n_samples, height * width)
+        One image a row: data, or rows drawn from a model.
+    shape : (int, int) or None, default=None
+        The height and width of an image. None means that it is square.
+    ax : matplotlib.axes.Axes or None, default=None
+        Where to draw. The grid takes about its proportions.
+
+    Returns
+    -------
+    matplotlib.image.AxesImage
+        The grid.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_digits
+    >>> from sklearn_grbm.plotting import plot_samples
+    >>> image = plot_samples(load_digits().data[:20])
+    """
+    images = as_images("samples", samples, shape)
+    return _show_grid(images, images.min(), images.max(), ax)
+
+
+def plot_learning_curve(
+    rbm: Any, measure: str = "auto", *, label: str | None = None, ax: Axes | None = None
+) -> Line2D:
+    """Draw a column of a fitted RBM's ``history_`` against the epoch.
+
+    Parameters
+    ----------
+    rbm : GaussianBinaryRBM or BernoulliRBMInductive
+        A trained model.
+    measure : {"auto", "validation_score", "reconstruction_error", "learning_rate"}, default="auto"
+        ``"auto"`` is the validation score if rows were held out, and the reconstruction error
+        otherwise. That error can fall while the likelihood gets worse.
+    label : str or None, default=None
+        The curve's name in a legend.
+    ax : matplotlib.axes.Axes or None, default=None
+        Where to draw. Several curves can share it.
+
+    Returns
+    -------
+    matplotlib.lines.Line2D
+        The curve.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_digits
+    >>> from sklearn_grbm import BernoulliRBMInductive
+    >>> from sklearn_grbm.plotting import plot_learning_curve
+    >>> rbm = BernoulliRBMInductive(16, max_iter=10, random_state=0).fit(load_digits().data > 7)
+    >>> plot_learning_curve(rbm).axes.get_ylabel()
+    'reconstruction error'
+    """
+    check_is_fitted(rbm, "history_", msg="Pass a fitted RBM; this %(name)s has no history_.")
+    check_value("measure", measure, ("auto", *rbm.history_))
+    if measure == "auto":
+        validated = np.isfinite(rbm.history_["validation_score"]).any()
+        measure = "validation_score" if validated else "reconstruction_error"
+    values = np.asarray(rbm.history_[measure])
+    epochs = np.flatnonzero(np.isfinite(values))
+    if not len(epochs):
+        raise ValueError(f"The model has no record of {measure}. Fit it with early_stopping=True.")
+    ax = _axes(ax)
+    ax.set(xlabel="epoch", ylabel=measure.replace("_", " "))
+    return ax.plot(epochs + 1, values[epochs], ".-" if len(epochs) < 50 else "-", label=label)[0]
+
+
+def _arrows(model: Any) -> tuple[np.ndarray, np.ndarray] | None:
+    """Where a model's weight vectors start, and the vectors, in the user's units."""
+    if isinstance(model, FittedRBM):
+        tips = model.inverse_transform(np.eye(len(model.components_)))
+        return model.intercept_visible_, tips - model.intercept_visible_
+    return (model.mean_, model.mixing_.T) if hasattr(model, "mixing_") else None
+
+
+def plot_density(model: Any, X: ArrayLike, *, ax: Axes | None = None) -> Bunch:
+    """Draw a model's log-density in two dimensions, with its weight vectors (Melchior's Fig. 2).
+
+    Parameters
+    ----------
+    model : estimator
+        A fitted model of two columns that has ``score_samples``. A Gaussian RBM gets an arrow from
+        its visible bias to each one-unit component, ``ICADensity`` an arrow for each source, and a
+        Gaussian mixture a cross at each mean.
+    X : array-like of shape (n_samples, 2)
+        Rows to show as dots. They also set the limits.
+    ax : matplotlib.axes.Axes or None, default=None
+        Where to draw.
+
+    Returns
+    -------
+    Bunch
+        The artists: ``contours``, ``points``, and ``arrows`` and ``means``, which may be None.
+
+    Examples
+    --------
+    >>> from sklearn_grbm import GaussianBinaryRBM, datasets, plotting
+    >>> X = datasets.make_laplace_mixture(2000, random_state=0).data
+    >>> drawn = plotting.plot_density(GaussianBinaryRBM(4, max_iter=20).fit(X), X)
+    >>> drawn.arrows.N
+    4
+    """
+    check_is_fitted(model)
+    rows = check_array(X, dtype=np.float64, input_name="X")
+    if rows.shape[1] != 2:
+        raise ValueError(f"plot_density needs two columns, and X has {rows.shape[1]}.")
+    low, high = rows.min(axis=0), rows.max(axis=0)
+    margin = np.where(high > low, 0.05 * (high - low), 1.0)
+    x, y = np.meshgrid(*np.linspace(low - margin, high + margin, 120).T)
+    grid: Any = np.column_stack([x.ravel(), y.ravel()])
+    if hasattr(model, "feature_names_in_") and hasattr(X, "columns"):
+        frame_type: Any = type(X)
+        grid = frame_type(dict(zip(X.columns, grid.T, strict=True)))
+    scores = model.score_samples(grid).reshape(x.shape)
+
+    ax = _axes(ax)
+    drawn = Bunch(arrows=None, means=None)
+    drawn.points = ax.scatter(*rows.T, s=3, c="0.65", linewidths=0, rasterized=True)
+    # Far corners can be very unlikely, and would take all the levels.
+    levels = np.linspace(min(np.quantile(scores, 0.2), scores.max() - 1), scores.max(), 12)[:-1]
+    drawn.contours = ax.contour(x, y, scores, levels, linewidths=0.8)
+    if (arrows := _arrows(model)) is not None:
+        starts = np.broadcast_to(arrows[0], arrows[1].shape)
+        style: dict[str, Any] = {"angles": "xy", "scale_units": "xy", "scale": 1, "zorder": 3}
+        drawn.arrows = ax.quiver(*starts.T, *arrows[1].T, color="tab:red", **style)
+    elif hasattr(model, "means_"):
+        drawn.means = ax.scatter(*model.means_.T, s=60, c="tab:red", marker="x", zorder=3)
+    return drawn
+
+
+def plot_amari_errors(errors: Mapping[str, ArrayLike], *, ax: Axes | None = None) -> dict[str, Any]:
+    """Draw a box for each model's Amari errors, with whiskers to the extremes (Melchior's Fig. 3).
+
+    Parameters
+    ----------
+    errors : mapping
+        The table from ``compare_with_fastica``, or each model's name with its errors over the
+        trials. NaN is left out, and so is a model that has nothing else.
+    ax : matplotlib.axes.Axes or None, default=None
+        Where to draw.
+
+    Returns
+    -------
+    dict
+        The artists, as from ``Axes.boxplot``.
+
+    Examples
+    --------
+    >>> from sklearn_grbm.plotting import plot_amari_errors
+    >>> len(plot_amari_errors({"ICA": [0.01, 0.02], "GRBM": [0.02, 0.3, 0.04]})["boxes"])
+    2
+    """
+    if "model" in errors and "amari_error" in errors:
+        models, column = np.asarray(errors["model"]), np.asarray(errors["amari_error"])
+        errors = {model: column[models == model] for model in dict.fromkeys(models)}
+    columns = {name: np.asarray(errors[name], np.float64).ravel() for name in errors}
+    known = {name: v[~np.isnan(v)] for name, v in columns.items() if not np.isnan(v).all()}
+    if not known:
+        raise ValueError("There are no Amari errors to draw. Pass mixing to compare_with_fastica.")
+    ax = _axes(ax)
+    drawn = ax.boxplot(list(known.values()), whis=(0, 100), widths=0.5)
+    ax.set_xticks(range(1, len(known) + 1), list(known))
+    ax.set_ylabel("Amari error")
+    return drawn
+
+
+def _add_lines(ax: Axes, lines: np.ndarray, **style: Any) -> LineCollection:
+    from matplotlib.collections import LineCollection
+
+    collection = LineCollection(list(lines), **style)
+    ax.add_collection(collection)
+    return collection
+
+
+def _fitted_gabors(gabors: Mapping[str, ArrayLike], *names: str) -> np.ndarray:
+    if not hasattr(gabors, "keys") or not set(names) <= set(gabors.keys()):
+        raise ValueError("gabors must be the result of sklearn_grbm.analysis.fit_gabors(filters).")
+    columns = np.array([gabors[name] for name in names], dtype=np.float64)
+    return columns[:, np.isfinite(columns).all(axis=0)]
+
+
+def plot_filter_layout(
+    gabors: Mapping[str, ArrayLike], *, ax: Axes | None = None
+) -> LineCollection:
+    """Draw each filter as a bar along its stripes, at its place in the patch (Melchior's Fig. 6).
+
+    A bar's length and thickness are proportional to those of the filter's envelope.
+
+    Parameters
+    ----------
+    gabors : mapping
+        The result of :func:`~sklearn_grbm.analysis.fit_gabors`.
+    ax : matplotlib.axes.Axes or None, default=None
+        Where to draw.
+
+    Returns
+    -------
+    matplotlib.collections.LineCollection
+        The bars.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from sklearn_grbm import analysis, plotting
+    >>> bars = plotting.plot_filter_layout(analysis.fit_gabors([np.eye(6).ravel()]))
+    """
+    x, y, angle, width, length = _fitted_gabors(gabors, "x", "y", "orientation", "width", "length")
+    centres = np.column_stack([x, y])
+    half = np.column_stack([-np.sin(angle), np.cos(angle)]) * length[:, None] / 4
+    ax = _axes(ax)
+    lines = np.stack([centres - half, centres + half], axis=1)
+    bars = _add_lines(ax, lines, linewidths=1.2 * width, colors="black", alpha=0.6)
+    ax.autoscale_view()
+    ax.yaxis.set_inverted(True)
+    ax.set(aspect="equal", xlabel="x, pixels", ylabel="y, pixels")
+    return bars
+
+
+def plot_filter_tuning(
+    gabors: Mapping[str, ArrayLike], *, ax: Axes | None = None
+) -> LineCollection:
+    """Draw each filter at its orientation and frequency, in polar axes (Melchior's Fig. 7).
+
+    The arms of each cross span a sixteenth of the filter's two bandwidths.
+
+    Parameters
+    ----------
+    gabors : mapping
+        The result of :func:`~sklearn_grbm.analysis.fit_gabors`.
+    ax : matplotlib.projections.polar.PolarAxes or None, default=None
+        Where to draw.
+
+    Returns
+    -------
+    matplotlib.collections.LineCollection
+        The arms: first all radial ones, then all others.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from sklearn_grbm import analysis, plotting
+    >>> crosses = plotting.plot_filter_tuning(analysis.fit_gabors([np.eye(6).ravel()]))
+    """
+    names = "orientation", "frequency", "orientation_bandwidth", "bandwidth"
+    columns = _fitted_gabors(gabors, *names).T
+    centres, reach = columns[:, :2], columns[:, 2:] / 32
+    polar: Any = _axes(ax, projection="polar")
+    if polar.name != "polar":
+        raise ValueError("ax must be polar. Make it with figure.add_subplot(projection='polar').")
+    arms = [np.stack([centres - arm, centres + arm], 1) for arm in (reach * [0, 1], reach * [1, 0])]
+    crosses = _add_lines(polar, np.vstack(arms), linewidths=0.8, colors="black")
+    polar.set_thetalim(0, np.pi)
+    polar.set_rlim(0, 1.05 * centres[:, 1].max(initial=0.5))
+    polar.set_title("orientation, and cycles per pixel", fontsize="medium")
+    return crosses

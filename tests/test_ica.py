@@ -1,0 +1,167 @@
+"""ICADensity, and the comparison built on it."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from joblib import parallel_config
+from scipy import sparse, stats
+from sklearn.utils import estimator_checks
+
+from sklearn_grbm import GaussianBinaryRBM, ICADensity, amari_error, compare_with_fastica
+from sklearn_grbm.datasets import make_laplace_mixture
+
+MIXTURE = make_laplace_mixture(8000, whiten=False, random_state=0)
+X = MIXTURE.data
+TRAIN, TEST = X[:5000], X[5000:]
+DENSITIES = pytest.mark.parametrize("density", ["logcosh", "laplace"])
+UNSETTLED = pytest.mark.filterwarnings("ignore::UserWarning")  # Gaussian sources never settle.
+
+
+@UNSETTLED
+@estimator_checks.parametrize_with_checks([ICADensity(max_iter=10)])
+def test_check_estimator(estimator, check):
+    check(estimator)
+
+
+@UNSETTLED
+@pytest.mark.parametrize(
+    "check",
+    [
+        "check_dataframe_column_names_consistency",
+        "check_get_feature_names_out_error",
+        "check_transformer_get_feature_names_out_pandas",
+        "check_set_output_transform_pandas",
+    ],
+)
+def test_checks_that_check_estimator_omits(check):
+    getattr(estimator_checks, check)("ICADensity", ICADensity(max_iter=10))
+
+
+@DENSITIES
+def test_the_density_integrates_to_one(density):
+    ica = ICADensity(density, random_state=0).fit(3 + MIXTURE.sources @ [[1, 0.5], [-0.3, 2]])
+    x, step = np.linspace(-20, 26, 900, retstep=True)
+    grid = np.stack(np.meshgrid(x, x), axis=-1).reshape(-1, 2)
+    assert np.exp(ica.score_samples(grid)).sum() * step**2 == pytest.approx(1, abs=2e-3)
+
+
+def test_scores_are_the_change_of_variables():
+    ica = ICADensity(random_state=0).fit(TRAIN)
+    sources, log_det = ica.transform(TEST), np.linalg.slogdet(ica.components_)[1]
+    expected = stats.logistic(scale=0.5).logpdf(sources).sum(axis=1) + log_det
+    np.testing.assert_allclose(ica.score_samples(TEST), expected)
+    np.testing.assert_allclose(ica.inverse_transform(sources), TEST)
+    np.testing.assert_allclose(np.cov(ica.transform(TRAIN).T, ddof=0), np.eye(2), atol=1e-10)
+    assert amari_error(ica.components_, np.linalg.inv(MIXTURE.mixing)) < 0.05
+    laplace = ICADensity("laplace", random_state=0).fit(TRAIN)
+    assert laplace.score(TEST) == pytest.approx(MIXTURE.log_density(TEST).mean(), abs=0.005)
+
+
+@DENSITIES
+@pytest.mark.parametrize(("scale", "shift"), [(1e-6, 0), (1e6, 0), (1, 1e8)])
+def test_units_move_the_score_by_the_jacobian(density, scale, shift):
+    plain, moved = (ICADensity(density, random_state=0).fit(x) for x in (X, scale * X + shift))
+    expected = plain.score(X) - 2 * np.log(scale)
+    assert moved.score(scale * X + shift) == pytest.approx(expected, abs=1e-4)
+
+
+def test_empty_directions_get_the_gaussian_at_the_floor():
+    wide = np.column_stack([X, np.full(len(X), 5.0)])
+    ica, floor = ICADensity(random_state=0).fit(wide), 1e-3 * np.sqrt(X.std(axis=0).prod())
+    wide[:, 2] += np.linspace(0, 0.01, len(X))
+    expected = ICADensity(random_state=0).fit(X).score_samples(X)
+    expected += stats.norm(5, floor).logpdf(wide[:, 2])
+    np.testing.assert_allclose(ica.score_samples(wide), expected, atol=1e-4)
+    assert ica.components_.shape == (2, 3)
+    assert np.isfinite(ICADensity().fit(np.ones((5, 3))).score(np.zeros((1, 3))))
+
+
+def test_far_rows_bad_input_and_pickles():
+    ica = ICADensity(random_state=0).fit(X)
+    assert -np.inf < ica.score(np.float32([[1e4, -1e4]])) < ica.score_samples(X).min()
+    saved = pickle.dumps(ica)
+    assert b"sklearn_grbm._core" not in saved
+    np.testing.assert_array_equal(pickle.loads(saved).score_samples(X), ica.score_samples(X))
+    with pytest.raises(ValueError, match="overflows"):
+        ica.score([[1.7e308, -1.7e308]])
+    with pytest.raises(ValueError, match="2 sources"):
+        ica.inverse_transform(np.ones((1, 3)))
+    with pytest.raises(ValueError, match="density must be 'logcosh' or 'laplace'"):
+        ICADensity("cauchy").fit(X)
+
+
+def compare(train=TRAIN, test=TEST, **options):
+    short = {"rbm": GaussianBinaryRBM(4, max_iter=5), "n_trials": 1, "random_state": 0}
+    return compare_with_fastica(train, test, **short | options)
+
+
+def test_the_table_feeds_pandas_and_names_the_winner():
+    table = compare(mixing=MIXTURE.mixing, n_trials=2)
+    frame = pd.DataFrame(table).set_index(["model", "trial"])
+    assert frame.shape == (10, 4)
+    gaussian = stats.multivariate_normal(TRAIN.mean(axis=0), np.cov(TRAIN.T, ddof=0))
+    row = frame.loc["Gaussian", 1]
+    assert row.train_log_likelihood == pytest.approx(gaussian.logpdf(TRAIN).mean())
+    assert row.test_log_likelihood == pytest.approx(gaussian.logpdf(TEST).mean())
+    assert np.isnan(row.amari_error)
+    assert frame.loc["FastICA (laplace)"].amari_error.max() < 0.05
+    assert frame.loc["GRBM"].test_log_likelihood.nunique() == 2
+    scores = frame.groupby("model").test_log_likelihood.mean()
+    lines, gap = str(table).splitlines(), scores.max() - scores["GRBM"]
+    assert lines[2].startswith("FastICA (laplace)")
+    assert lines[-1] == f"Best on the test rows: FastICA (laplace), {gap:.4f} nats above GRBM."
+    assert str(pickle.loads(pickle.dumps(table))) == str(table)
+
+
+def test_all_models_share_units_on_deficient_data():
+    """A column that repeats the others, in other units, moves every score alike."""
+    extend = 100 * np.array([[1.0, 0, 1], [0, 1, -2]])
+    plain = compare(n_gaussians=1)["test_log_likelihood"]
+    wide = compare(sparse.csr_array(TRAIN @ extend), TEST @ extend, n_gaussians=1)
+    shift = wide["test_log_likelihood"] - plain
+    np.testing.assert_allclose(shift, shift[3], atol=0.05)
+    assert "Amari" not in str(wide)
+
+
+def test_workers_and_the_length_of_mixing_columns_change_nothing():
+    serial = compare(mixing=MIXTURE.mixing, n_trials=2)
+    with parallel_config(backend="threading"):
+        parallel = compare(mixing=MIXTURE.mixing * [100, -0.1], n_trials=2, n_jobs=2)
+    for column in ("test_log_likelihood", "amari_error"):
+        np.testing.assert_allclose(parallel[column], serial[column], rtol=1e-6)
+
+
+def test_source_recovery_never_starts_from_ica():
+    def score(init, **options):
+        rbm = GaussianBinaryRBM(4, init=init, max_iter=2)
+        table = compare(rbm=rbm, n_gaussians=1, **options)
+        assert rbm.init == init
+        assert not hasattr(rbm, "components_")
+        return table["test_log_likelihood"][0]
+
+    assert score("auto", mixing=MIXTURE.mixing) == score("random") != score("auto")
+
+
+def test_too_few_units_have_no_amari_error():
+    table = compare(mixing=MIXTURE.mixing, rbm=GaussianBinaryRBM(1, max_iter=2))
+    assert np.isnan(table["amari_error"]).tolist() == [True, False, False, True, True]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"mixing": np.eye(2), "rbm": GaussianBinaryRBM(init="ica")}, "init='random'"),
+        ({"mixing": np.eye(3)}, "mixing must have shape"),
+        ({"test": np.ones((4, 3))}, "X_test .* 3 features"),
+        ({"test": [[0, np.nan]]}, "X_test .* NaN"),
+        ({"train": np.ones((9, 2))}, "are the same"),
+        ({"train": X[:2]}, "n_gaussians=3"),
+        ({"n_trials": 0}, "n_trials must be"),
+        ({"rbm": ICADensity()}, "rbm must be a GaussianBinaryRBM"),
+    ],
+)
+def test_the_comparison_refuses(options, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        compare(**options)
