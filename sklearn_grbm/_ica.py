@@ -91,6 +91,7 @@ class ICADensity(ClassNamePrefixFeaturesOutMixin, TransformerMixin, VersionedEst
     -2.7
     """
 
+    _frame: tuple[Any, ...]
     _rules: ClassVar[dict[str, Rule]] = {
         "density": ("logcosh", "laplace"),
         "max_iter": (COUNT,),

@@ -122,7 +122,9 @@ def plot_samples(
     >>> image = plot_samples(load_digits().data[:20])
     """
     images = as_images("samples", samples, shape)
-    return _show_grid(images, images.min(), images.max(), ax)
+    grid = _show_grid(images, images.min(), images.max(), ax)
+    grid.set_cmap(grid.get_cmap().with_extremes(bad="steelblue"))  # White would merge with bits.
+    return grid
 
 
 def plot_learning_curve(
@@ -221,8 +223,9 @@ def plot_density(model: Any, X: ArrayLike, *, ax: Axes | None = None) -> Bunch:
     ax = _axes(ax)
     drawn = Bunch(arrows=None, means=None)
     drawn.points = ax.scatter(*rows.T, s=3, c="0.65", linewidths=0, rasterized=True)
-    # Far corners can be very unlikely, and would take all the levels.
-    levels = np.linspace(min(np.quantile(scores, 0.2), scores.max() - 1), scores.max(), 12)[:-1]
+    # Far corners and outliers can be very unlikely, and would take all the levels.
+    lowest = max(np.quantile(scores, 0.2), model.score_samples(X).min())
+    levels = np.linspace(min(lowest, scores.max() - 1), scores.max(), 12)[:-1]
     drawn.contours = ax.contour(x, y, scores, levels, linewidths=0.8)
     if (arrows := _arrows(model)) is not None:
         starts = np.broadcast_to(arrows[0], arrows[1].shape)
@@ -264,7 +267,7 @@ def plot_amari_errors(errors: Mapping[str, ArrayLike], *, ax: Axes | None = None
         raise ValueError("There are no Amari errors to draw. Pass mixing to compare_with_fastica.")
     ax = _axes(ax)
     drawn = ax.boxplot(list(known.values()), whis=(0, 100), widths=0.5)
-    ax.set_xticks(range(1, len(known) + 1), list(known))
+    ax.set_xticks(range(1, len(known) + 1), [str(name).replace(" (", "\n(") for name in known])
     ax.set_ylabel("Amari error")
     return drawn
 
