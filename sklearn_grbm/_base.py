@@ -22,7 +22,8 @@ from ._core.problem import N_SUMMARY_ROWS, Problem
 from ._core.rows import Matrix, Rows
 from ._core.settings import Settings
 from ._core.trainer import DivergenceError, State, initial_state
-from ._fitted import LIKELIHOOD_RULES, FittedRBM, draw_seed
+from ._fitted import LIKELIHOOD_RULES, draw_seed
+from ._generative import GenerativeRBM
 from ._limits import check_size
 from ._validation import BOOLEAN, COUNT, POSITIVE, Number, Rule, check_parameters, check_rows
 from ._warnings import warn
@@ -55,7 +56,7 @@ SHARED_RULES: dict[str, Rule] = {
 _MOST_HELD_OUT_ROWS = 5000
 
 
-class BaseRBM(FittedRBM):
+class BaseRBM(GenerativeRBM):
     """Fits on a shallow copy and adopts it at the end, so a failed fit changes nothing.
 
     Hooks may therefore set attributes freely, but must not write into arrays that they hold.

@@ -8,15 +8,18 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 from scipy.special import logit
 
+from ._backends import BACKENDS
 from ._base import SHARED_RULES, BaseRBM
 from ._core.bernoulli import BinaryRBM
 from ._core.model import Parameters
+from ._core.posterior import binary_posterior_mean
 from ._core.problem import Problem
 from ._core.rows import Matrix, Rows, chunks
 from ._core.settings import Settings
 from ._core.trainer import initial_state
 from ._docs import with_shared_docs
-from ._validation import Number, Rule, check_finite
+from ._generative import RowMap
+from ._validation import Number, Rule, check_finite, check_noise
 from ._warnings import warn
 
 _ROUNDING_ERROR = 1e-6
@@ -191,9 +194,14 @@ class BernoulliRBMInductive(BaseRBM):
         values = X.data if sparse.issparse(X) else X
         if self.binarize is not None or not values.size:
             return
-        if values.min() < -_ROUNDING_ERROR or float(values.max()) > 1 + _ROUNDING_ERROR:
+        low, high = (
+            float(end.reduce(values, axis=None)) for end in (np.fmin, np.fmax)
+        )  # Skips NaN.
+        if low < -_ROUNDING_ERROR or high > 1 + _ROUNDING_ERROR:
+            if values.size < X.shape[0] * X.shape[1]:
+                low, high = min(low, 0), max(high, 0)
             warn(
-                f"X ranges from {float(X.min()):g} to {float(X.max()):g}, and values outside "
+                f"X ranges from {low:g} to {high:g}, and values outside "
                 "[0, 1] are clipped. Scale X to [0, 1], set binarize to a threshold, or use "
                 "GaussianBinaryRBM."
             )
@@ -238,3 +246,14 @@ class BernoulliRBMInductive(BaseRBM):
 
     def _free_energy(self, parameters: Parameters, rows: np.ndarray) -> np.ndarray:
         return self._kind.free_energy(parameters, (rows >= 0.5).astype(np.float64))
+
+    def _denoiser(self, noise: Any, rng: np.random.Generator) -> RowMap:
+        flip = check_noise(noise, self.n_features_in_, 0.5)
+        backend, parameters = BACKENDS[self.device], self._parameters()
+        return lambda rows: binary_posterior_mean(
+            backend, parameters, flip + rows * (1 - 2 * flip), rng
+        )
+
+    def _imputer(self, rng: np.random.Generator) -> RowMap:
+        exact = self._denoiser(0.0, rng)
+        return lambda rows: exact(np.nan_to_num(rows, nan=0.5))

@@ -79,6 +79,6 @@ def n_epochs(problem: Problem, n_hidden: int) -> int:
     return min(math.ceil(n_updates / n_batches), 2000)
 
 
-def whitening(whiten: str | None, n_rows: int, n_columns: int, *, streaming: bool) -> str | None:
-    tall = not streaming and n_rows >= 50 * n_columns and n_columns <= 1024
+def whitening(whiten: str | None, n_rows: int, n_columns: int, *, may_rotate: bool) -> str | None:
+    tall = may_rotate and n_rows >= 50 * n_columns and n_columns <= 1024
     return _unless_auto(whiten, "zca" if tall else "standardize")

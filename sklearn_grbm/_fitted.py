@@ -1,8 +1,7 @@
-"""What a fitted RBM can do: features, likelihoods and Gibbs steps."""
+"""Features and likelihoods from a fitted RBM."""
 
 import zlib
 from abc import ABC, abstractmethod
-from functools import partial
 from numbers import Integral
 from typing import Any, ClassVar
 
@@ -11,7 +10,7 @@ from numpy.typing import ArrayLike
 from scipy.special import expit
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils import Tags, check_array, check_random_state
+from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from ._backends import BACKENDS
@@ -88,10 +87,6 @@ class FittedRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, VersionedEsti
         """Apply the input rules to float64 rows, leaving them in the user's units."""
         return rows
 
-    def _to_user_units(self, rows: np.ndarray, rng: np.random.Generator | None) -> np.ndarray:
-        """Leave the coordinates of training; with ``rng``, the rows are draws, not means."""
-        return rows
-
     def _log_volume(self) -> float:
         """What log Z gains on the way to the user's units."""
         return 0.0
@@ -102,9 +97,9 @@ class FittedRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, VersionedEsti
         arrays = (getattr(self, name) for name in names if hasattr(self, name))
         return tuple(zlib.crc32(np.ascontiguousarray(array, "<f8").data) for array in arrays)
 
-    def _check_input(self, X: ArrayLike) -> Matrix:
+    def _check_input(self, X: ArrayLike, **options: Any) -> Matrix:
         check_is_fitted(self)
-        rows = check_rows(self, X, reset=False)
+        rows = check_rows(self, X, reset=False, **options)
         self._review(rows)
         return rows
 
@@ -130,51 +125,6 @@ class FittedRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, VersionedEsti
         """
         rows = self._check_input(X)
         return map_rows(self._hidden_probability, rows, output_dtype(rows))
-
-    def _expected_rows(self, parameters: Parameters, hidden: np.ndarray) -> np.ndarray:
-        return self._to_user_units(self._kind.expected_rows(parameters, hidden), None)
-
-    def inverse_transform(self, X: ArrayLike) -> np.ndarray:
-        """Compute the mean of the visible units, given the hidden ones.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, n_components)
-            Hidden states, or their probabilities.
-
-        Returns
-        -------
-        ndarray of shape (n_samples, n_features)
-            The means, in the user's units.
-        """
-        check_is_fitted(self)
-        hidden, parameters = check_array(X, accept_sparse="csr"), self._parameters()
-        if hidden.shape[1] != len(self.components_):
-            raise ValueError(
-                f"X has {hidden.shape[1]} columns, but the model has {len(self.components_)} "
-                "hidden units. Pass the output of transform."
-            )
-        return map_rows(partial(self._expected_rows, parameters), hidden, output_dtype(hidden))
-
-    def reconstruct(self, X: ArrayLike) -> np.ndarray:
-        """Take the mean-field round trip, ``inverse_transform(transform(X))``.
-
-        Parameters
-        ----------
-        X : {array-like, sparse matrix} of shape (n_samples, n_features)
-            The rows.
-
-        Returns
-        -------
-        ndarray of shape (n_samples, n_features)
-            The reconstructions, in the user's units.
-        """
-        rows, parameters = self._check_input(X), self._parameters()
-        return map_rows(
-            lambda chunk: self._expected_rows(parameters, self._hidden_probability(chunk)),
-            rows,
-            output_dtype(rows),
-        )
 
     def free_energy(self, X: ArrayLike) -> np.ndarray:
         """Compute the negative unnormalised log-density, which ranks rows without needing log Z.
@@ -263,16 +213,19 @@ class FittedRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, VersionedEsti
         check_parameters(self, LIKELIHOOD_RULES)
         check_value("method", method, (None, "exact", "ais", "reverse_ais"))
         parameters = self._parameters()
-        cheap = self._kind.enumeration_cost(*connected_shape(parameters)) <= CHEAP_ENUMERATION
-        if (method or self.partition) == "exact" or (
-            not method and self.partition == "auto" and cheap
-        ):
+        if method == "exact" or (not method and self._enumerates(*connected_shape(parameters))):
             estimate = self._enumerate(parameters)
         else:
             estimate = self._anneal(parameters, method)
         if method is None:
             self._warn_if_useless(estimate.value)
         return estimate._replace(value=estimate.value + self._log_volume())
+
+    def _enumerates(self, n_visible: int, n_hidden: int) -> bool:
+        if self.partition == "exact":
+            self._check_enumerable(n_visible, n_hidden)
+        cheap = self._kind.enumeration_cost(n_visible, n_hidden) <= CHEAP_ENUMERATION
+        return self.partition == "exact" or (self.partition == "auto" and cheap)
 
     def _check_enumerable(self, n_visible: int, n_hidden: int) -> None:
         cost = self._kind.enumeration_cost
@@ -328,33 +281,6 @@ class FittedRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, VersionedEsti
                 "lower learning_rate, more epochs, or another sampler or principle.",
                 ConvergenceWarning,
             )
-
-    def gibbs(self, X: ArrayLike) -> np.ndarray:
-        """Take one block Gibbs step from each row: draw the hiddens, then the visibles.
-
-        Each call draws new noise. The sequence of calls since ``fit`` follows from
-        ``random_state``.
-
-        Parameters
-        ----------
-        X : {array-like, sparse matrix} of shape (n_samples, n_features)
-            The rows to start from.
-
-        Returns
-        -------
-        ndarray of shape (n_samples, n_features)
-            The new rows, in the user's units.
-        """
-        rows, kind, parameters = self._check_input(X), self._kind, self._parameters()
-        n_calls = self._memo["n_gibbs_calls"] = self._memo.get("n_gibbs_calls", 0) + 1
-        rng = np.random.default_rng([self._seed, 4, n_calls])
-
-        def step(chunk: np.ndarray) -> np.ndarray:
-            probability = self._hidden_probability(chunk)
-            mean = kind.expected_rows(parameters, rng.random(probability.shape) < probability)
-            return self._to_user_units(kind.draw_rows(parameters, mean, rng), rng)
-
-        return map_rows(step, rows, output_dtype(rows))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

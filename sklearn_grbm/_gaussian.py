@@ -1,22 +1,27 @@
 """The estimator for real-valued data: its parameters, and its map to whitened coordinates."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from . import _defaults, _starts
+from ._backends import BACKENDS
 from ._base import SHARED_RULES, BaseRBM
+from ._columns import mostly_constant, survey, two_valued
 from ._core.frame import VARIANCE_FLOOR, Frame, Moments, standardizing_frame, whitening_frame
 from ._core.gaussian import GaussianRBM
 from ._core.model import Parameters
+from ._core.posterior import GaussianPosterior
 from ._core.problem import Problem
 from ._core.rows import Matrix, Rows, chunks
 from ._core.settings import Settings
 from ._core.trainer import SIGMA_FLOOR, initial_state
 from ._docs import with_shared_docs
-from ._validation import BOOLEAN, POSITIVE, Rule, check_finite
+from ._generative import RowMap
+from ._validation import BOOLEAN, POSITIVE, Rule, check_finite, check_noise
 from ._warnings import warn
 from ._whitening import Whitener
 
@@ -44,8 +49,9 @@ class GaussianBinaryRBM(BaseRBM):
         hidden units, ``"collapsed"`` up to 4,096 and ``"pcd"`` beyond.
     whiten : {"auto", "zca", "standardize"} or None, default="auto"
         The coordinates in which the visible units are independent given the hiddens. ``"auto"``
-        is ``"zca"`` if ``fit`` has at least 50 rows a column and at most 1,024 columns, and
-        ``"standardize"`` otherwise. None keeps the columns as they are.
+        is ``"zca"`` if ``fit`` has at least 50 rows a column, at most 1,024 columns and no
+        two-valued one, and ``"standardize"`` otherwise.
+        None keeps the columns as they are.
     variance : {"diag", "spherical", "fixed"}, default="diag"
         Learn a standard deviation for each visible unit, learn one for all, or keep them at 1.
         A learned one stops at 0.05 times the data's own.
@@ -109,6 +115,8 @@ class GaussianBinaryRBM(BaseRBM):
     _frame: tuple[Any, ...]
     _moments: tuple[Any, ...] | None
     _whitening: str | None
+    _has_switches: bool
+    _discrete: np.ndarray
 
     def __init__(
         self,
@@ -228,13 +236,19 @@ class GaussianBinaryRBM(BaseRBM):
         self, zeros = cls._blank(filters, params), np.zeros(n_visible)
         self._frame = tuple(Frame(mean, scale + zeros, np.arange(n_visible)))
         self._moments = self._whitening = None
+        self._has_switches, self._discrete = False, np.empty(0, int)
         parameters = Parameters((filters * scale).T, zeros, hidden_bias + filters @ mean, zeros)
         self._adopt(parameters, initial_state(parameters, self._seed), None)
         return self
 
     def _observe(self, X: Matrix, *, first: bool, streaming: bool) -> tuple[Rows, np.ndarray]:
         if first:
-            self._whitening = _defaults.whitening(self.whiten, *X.shape, streaming=streaming)
+            sample = survey(X)
+            switches = two_valued(sample)
+            self._has_switches = bool(switches.any())
+            self._discrete = np.flatnonzero(switches | mostly_constant(sample))
+            rotates = not (streaming or self._has_switches)
+            self._whitening = _defaults.whitening(self.whiten, *X.shape, may_rotate=rotates)
             self._moments = tuple(Moments.empty(X.shape[1], full=self._whitening == "zca"))
         if self._moments is not None and (first or streaming):
             moments = Moments(*self._moments).extended(chunks(X))
@@ -273,13 +287,14 @@ class GaussianBinaryRBM(BaseRBM):
         if self.init == "melchior":
             return _starts.melchior(shape, self.tau, rng)
         automatic = self.init == "auto" and not streaming
+        switched = automatic and self._has_switches and self._whitening != "zca"
+        if switched and self.variance == "diag":
+            return _starts.with_switches(_starts.active(shape, rng), problem.rows)
         if self.init == "ica" or (automatic and _starts.ica_helps(problem.rows, shape)):
             start = _starts.from_ica(shape, problem, rng)
         else:
             start = _starts.active(shape, rng)
-        return (
-            start if problem.settings.sigma_rate else start._replace(log_sigma=np.zeros(shape[0]))
-        )
+        return start._replace(log_sigma=np.zeros(shape[0])) if self.variance == "fixed" else start
 
     def _independent_model(self, problem: Problem) -> tuple[Parameters, float]:
         moments = Moments.empty(len(problem.data_mean), full=False).extended(
@@ -292,10 +307,13 @@ class GaussianBinaryRBM(BaseRBM):
 
     def _review_fit(self, problem: Problem, parameters: Parameters) -> None:
         floored = Frame(*self._frame).columns[parameters.log_sigma < np.log(SIGMA_FLOOR * 1.05)]
+        if self.variance == "diag":
+            floored = np.union1d(floored, self._discrete)
         if len(floored):
             names = getattr(self, "feature_names_in_", np.arange(self.n_features_in_))[floored]
             warn(
-                f"sigma stopped at its floor, {SIGMA_FLOOR} of the data's spread, for column(s) "
+                f"sigma stopped at, or heads for, its floor ({SIGMA_FLOOR} of the data's spread) "
+                "for column(s) "
                 f"{', '.join(map(str, names[:10]))}{' and more' if len(names) > 10 else ''}. They "
                 "look discrete or mostly constant, so the floor decides their share of the score. "
                 "Add noise at their resolution, or leave them out."
@@ -337,3 +355,15 @@ class GaussianBinaryRBM(BaseRBM):
 
     def _log_volume(self) -> float:
         return Frame(*self._frame).log_volume
+
+    def _posterior(self, rng: np.random.Generator) -> GaussianPosterior:
+        return GaussianPosterior(
+            BACKENDS[self.device], self._parameters(), Frame(*self._frame), rng
+        )
+
+    def _denoiser(self, noise: Any, rng: np.random.Generator) -> RowMap:
+        deviation = check_noise(noise, self.n_features_in_, np.inf)
+        return partial(self._posterior(rng).mean, deviation=deviation)
+
+    def _imputer(self, rng: np.random.Generator) -> RowMap:
+        return self._posterior(rng).fill

@@ -7,12 +7,13 @@ from scipy.special import logit
 from sklearn.decomposition import FastICA
 from sklearn.exceptions import ConvergenceWarning
 
+from ._columns import spaced_positions, two_valued
 from ._core.frame import Moments, whitening_frame
 from ._core.model import Parameters
 from ._core.problem import Problem
 from ._core.rows import Rows
 from ._core.staircase import MOST_UNITS_PER_SOURCE, fit_staircase
-from ._core.trainer import State, initial_state
+from ._core.trainer import SIGMA_FLOOR, State, initial_state
 
 _MOST_ICA_CELLS = 2**24
 
@@ -51,6 +52,23 @@ def active(shape: tuple[int, int], rng: np.random.Generator) -> Parameters:
         _bias_for(weights, chance),
         np.full(shape[0], np.log1p(-min(explained, 0.5)) / 2),
     )
+
+
+def with_switches(start: Parameters, rows: Rows) -> Parameters:
+    """Give each two-valued column one unit that is its value, using up to half of the units.
+
+    Left alone, training would share such a column among several units, which no sampler can
+    then switch together.
+    """
+    weights, bias, hidden_bias, log_sigma = (part.copy() for part in start)
+    sample = rows.read(spaced_positions(len(rows), len(bias))).astype(np.float64)
+    columns = np.flatnonzero(two_valued(sample))[: (len(hidden_bias) + 1) // 2]
+    units, values = np.arange(len(columns)), sample[:, columns] / SIGMA_FLOOR
+    low, gap = values.min(axis=0), np.ptp(values, axis=0)
+    weights[columns], weights[:, units] = 0, 0
+    weights[columns, units], bias[columns], log_sigma[columns] = gap, low, np.log(SIGMA_FLOOR)
+    hidden_bias[units] = logit((values > low).mean(axis=0)) - gap * (low + gap / 2)
+    return Parameters(weights, bias, hidden_bias, log_sigma)
 
 
 def _ica_rows(rows: Rows, n_visible: int) -> int:

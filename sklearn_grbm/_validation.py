@@ -63,6 +63,8 @@ def check_parameters(estimator: Any, rules: Mapping[str, Rule]) -> None:
 
 def check_rows(estimator: Any, X: Any, *, reset: bool, **options: Any) -> Matrix:
     """Validate X without converting its type, so that large input is never copied."""
+    if hasattr(X, "iloc") and getattr(X, "ndim", 0) == 2 and any(X.dtypes == np.dtype(object)):
+        X = X.where(X.notna(), np.nan)  # A pandas.NA among objects would be a TypeError.
     X = validate_data(estimator, X, reset=reset, accept_sparse="csr", dtype="numeric", **options)
     if X.dtype.kind == "O":  # A list that holds None, say.
         return check_rows(estimator, X.astype(np.float64), reset=False, **options)
@@ -73,13 +75,24 @@ def check_rows(estimator: Any, X: Any, *, reset: bool, **options: Any) -> Matrix
 
 def check_finite(name: str, values: ArrayLike, shape: tuple[int, ...] | None) -> np.ndarray:
     """Return a float64 copy of known parameters; no ``shape`` asks for a matrix."""
-    array = np.array(values, dtype=np.float64, order="C")
+    try:
+        array = np.array(values, dtype=np.float64, order="C")
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must be numeric: {error}") from None
     if (array.ndim != 2 or not array.size) if shape is None else array.shape != shape:
         expected = "(n_components, n_features)" if shape is None else shape
         raise ValueError(f"{name} must have shape {expected}; got {array.shape}.")
     if not np.isfinite(array).all():
         raise ValueError(f"{name} contains NaN or infinity.")
     return array
+
+
+def check_noise(noise: ArrayLike, n_columns: int, highest: float) -> np.ndarray:
+    """Return one noise level for each column."""
+    levels = check_finite("noise", noise, (n_columns,) if np.ndim(noise) else ())
+    if levels.min() < 0 or levels.max() > highest:
+        raise ValueError(f"noise must lie between 0 and {highest:g}; got {noise!r}.")
+    return levels + np.zeros(n_columns)
 
 
 def output_dtype(X: Matrix) -> type:

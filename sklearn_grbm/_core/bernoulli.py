@@ -5,7 +5,7 @@ from scipy.special import expit, logit
 
 from .._backends import Array
 from .._backends.products import pairwise_softplus
-from .enumeration import log_sum_over_states
+from .enumeration import Layer
 from .model import RBM, Parameters
 
 
@@ -59,14 +59,14 @@ class BinaryRBM(RBM):
         return 2 ** min(n_visible, n_hidden, 100) * (max(n_visible, n_hidden) + 64)
 
     @staticmethod
-    def exact_log_partition(parameters: Parameters) -> float:
+    def listed_layer(parameters: Parameters) -> Layer:
         """Enumerate the smaller layer and sum the other out."""
         weights, listed_bias, summed_bias, _ = parameters
-        if weights.shape[0] > weights.shape[1]:
+        if is_hidden := weights.shape[0] > weights.shape[1]:
             weights, listed_bias, summed_bias = weights.T, summed_bias, listed_bias
 
         def log_weights(high: np.ndarray, low: np.ndarray) -> np.ndarray:
             summed = pairwise_softplus(high @ weights + summed_bias, low @ weights)
             return summed + (high @ listed_bias)[:, None] + low @ listed_bias
 
-        return log_sum_over_states(len(weights), log_weights)
+        return Layer(len(weights), log_weights, is_hidden)

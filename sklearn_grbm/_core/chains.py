@@ -95,7 +95,7 @@ class CollapsedChains(Chains):
         self._coupling = zeros(n_hidden, n_hidden)
         self._diagonal = self._coupling.reshape(-1)[:: n_hidden + 1]
         self._theta = zeros(n_hidden)
-        self._field = zeros(len(hidden), n_hidden)
+        self.field = zeros(len(hidden), n_hidden)
 
     def refresh(self) -> None:
         model, matmul = self.model, self.model.backend.xp.matmul
@@ -104,17 +104,23 @@ class CollapsedChains(Chains):
             model.hidden_bias + model.visible_bias @ model.weights + self._diagonal / 2
         )
         self._diagonal[...] = 0
-        matmul(self.hidden, self._coupling, out=self._field)
+        matmul(self.hidden, self._coupling, out=self.field)
 
     def log_ratio(self, start: Array, end: Array) -> Array:
         bias = self.model.visible_bias
-        quadratic = self.model.backend.row_dots(self.hidden, self._field) + bias @ bias
+        quadratic = self.model.backend.row_dots(self.hidden, self.field) + bias @ bias
         return (end - start) * (self.hidden @ (self._theta - self.base.hidden) + quadratic / 2)
 
     def move(self, beta: Array, random: Array) -> None:
         self.model.backend.sweep(
-            self.hidden, self._field, self._coupling, self.base.hidden, self._theta, beta, random
+            self.hidden, self.field, self._coupling, self.base.hidden, self._theta, beta, random
         )
+
+    def probability(self) -> Array:
+        """Each unit's chance of being on given the others, at beta = 1."""
+        logits = self.field + 0
+        self.model.backend.sigmoid(logits, self._theta)
+        return logits
 
 
 def best_chains(model: RBM, base: Biases, hidden: np.ndarray) -> Chains:

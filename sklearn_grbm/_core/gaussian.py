@@ -3,7 +3,7 @@
 import numpy as np
 
 from .._backends import Array
-from .enumeration import log_sum_over_states
+from .enumeration import Layer
 from .model import RBM, Parameters
 
 
@@ -66,16 +66,16 @@ class GaussianRBM(RBM):
         return 2 ** min(n_hidden, 100) * 32
 
     @staticmethod
-    def exact_log_partition(parameters: Parameters) -> float:
-        """Sum Eq. 30 over the hidden states."""
+    def listed_layer(parameters: Parameters) -> Layer:
+        """The hidden states, weighted by Eq. 30."""
         weights, bias, hidden_bias, _ = parameters
         gram, linear = weights.T @ weights, hidden_bias + bias @ weights
+        constant = bias @ bias / 2 + GaussianRBM.log_constant(parameters)
 
         def own_terms(states: np.ndarray) -> np.ndarray:
             return np.einsum("nk,nk->n", states @ gram / 2 + linear, states)
 
         def log_weights(high: np.ndarray, low: np.ndarray) -> np.ndarray:
-            return high @ gram @ low.T + own_terms(high)[:, None] + own_terms(low)
+            return high @ gram @ low.T + own_terms(high)[:, None] + (own_terms(low) + constant)
 
-        log_sum = log_sum_over_states(len(gram), log_weights)
-        return log_sum + float(bias @ bias) / 2 + GaussianRBM.log_constant(parameters)
+        return Layer(len(gram), log_weights)

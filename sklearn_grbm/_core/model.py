@@ -10,6 +10,7 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from .._backends import Array, Backend
+from .enumeration import Layer
 
 
 class Parameters(NamedTuple):
@@ -121,12 +122,12 @@ class RBM(FlatParameters, ABC):
     @staticmethod
     @abstractmethod
     def enumeration_cost(n_visible: int, n_hidden: int) -> int:
-        """The work of ``exact_log_partition``, in units of about a third of a nanosecond."""
+        """The work of summing ``listed_layer``, in units of about a third of a nanosecond."""
 
     @staticmethod
     @abstractmethod
-    def exact_log_partition(parameters: Parameters) -> float:
-        """log Z by enumeration."""
+    def listed_layer(parameters: Parameters) -> Layer:
+        """The layer that is cheapest to enumerate. Its weights sum to Z."""
 
     @classmethod
     def free_energy(cls, parameters: Parameters, rows: np.ndarray) -> np.ndarray:

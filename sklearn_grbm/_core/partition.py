@@ -36,9 +36,8 @@ def exact_log_partition(kind: type[RBM], parameters: Parameters) -> LogPartition
     """Enumerate, leaving out hidden units without weights, which are a factor of their own."""
     weights, _, bias, _ = parameters
     used = weights.any(axis=0)
-    value = kind.exact_log_partition(
-        parameters._replace(weights=weights[:, used], hidden_bias=bias[used])
-    )
+    layer = kind.listed_layer(parameters._replace(weights=weights[:, used], hidden_bias=bias[used]))
+    value = layer.log_total()
     return LogPartition(value + float(np.logaddexp(0, bias[~used]).sum()), 0.0, np.inf, "exact")
 
 
@@ -110,7 +109,7 @@ def rough_log_partition(annealer: Annealer, n_steps: int) -> tuple[float, float]
     kind, parameters = annealer.kind, annealer.parameters
     step_cost = annealer.n_chains * parameters.weights.size + _STEP_OVERHEAD
     if kind.enumeration_cost(*parameters.weights.shape) <= n_steps * step_cost / 2:
-        return kind.exact_log_partition(parameters), 0.0
+        return kind.listed_layer(parameters).log_total(), 0.0
     betas = np.linspace(0, 1, n_steps)
     forward, reverse = (run.estimate for run in annealer.run(betas))
     bound, _ = annealer.lower_bound(n_starts=64, n_steps=10)

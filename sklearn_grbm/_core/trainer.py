@@ -162,7 +162,7 @@ class Trainer:
         backend.blend(self.activity, self.principle.activity, self._activity_share)
 
         self.coordinates.pull_back(gradient)
-        if settings.shared_sigma:
+        if settings.shared_sigma and model.n_visible:
             gradient.log_sigma[...] = gradient.log_sigma.mean()
         self.optimizer.update()
         gradient.vectors *= self._vector_rates
