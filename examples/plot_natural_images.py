@@ -27,8 +27,8 @@ ica = ICADensity(random_state=0).fit(X_train)
 print(f"Test log-likelihood: RBM {rbm.score(X_test):.1f}, FastICA {ica.score(X_test):.1f} nats")
 
 # %%
-# Whitening happens inside both, and ``components_`` acts on the patches as given. Removing each patch's
-# mean leaves 63 directions, so ICA has 63 filters.
+# Whitening happens inside both, and ``components_`` acts on the patches as given. Removing each
+# patch's mean leaves 63 directions, so ICA has 63 filters.
 _, axes = plt.subplots(1, 2, figsize=(9, 4.8), layout="constrained")
 for ax, (name, model) in zip(axes, {"Gaussian RBM": rbm, "FastICA": ica}.items(), strict=True):
     plotting.plot_filters(model.components_, ax=ax)
