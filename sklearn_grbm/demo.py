@@ -4,6 +4,8 @@ import argparse
 import time
 from pathlib import Path
 
+import numpy as np
+from sklearn.datasets import load_sample_images
 from sklearn.model_selection import GridSearchCV, ShuffleSplit, train_test_split
 
 from . import GaussianBinaryRBM, datasets, plotting
@@ -26,12 +28,17 @@ def _main() -> None:
         parser.error("the picture needs matplotlib: install sklearn_grbm with its 'plot' extra")
 
     start = time.perf_counter()
-    patches = datasets.load_patches(options.patches, 8, random_state=0)
+    # Halving the photographs averages out their JPEG blocks; the logarithm evens out contrast.
+    images = [
+        np.log(10 + image[:426].reshape(213, 2, 320, 2, 3).mean(axis=(1, 3, 4)))
+        for image in load_sample_images().images
+    ]
+    patches = datasets.load_patches(options.patches, 8, images=images, random_state=0)
     train, test = train_test_split(patches, random_state=0)
-    print(f"Searching learning rates for a GRBM with 128 hidden units on {len(train):,} patches")
+    print(f"Searching learning rates for a GRBM with 64 hidden units on {len(train):,} patches")
     search = GridSearchCV(
-        GaussianBinaryRBM(128, whiten="zca", init="random", max_iter=60, random_state=0),
-        {"learning_rate": [0.0003, 0.003, 0.03]},
+        GaussianBinaryRBM(64, whiten="zca", max_iter=60, random_state=0),
+        {"learning_rate": [0.002, 0.02, 0.2]},
         cv=ShuffleSplit(1, test_size=0.2, random_state=0),
         n_jobs=2,
     ).fit(train)
@@ -45,10 +52,16 @@ def _main() -> None:
         f"Test log-likelihood: {rbm.score(test):.2f} +/- {log_z.stderr:.2f} nats ({log_z.method})"
     )
 
-    figure = Figure(figsize=(7, 7), layout="constrained")
-    order = rbm.transform(train).std(axis=0).argsort()[::-1]
-    plotting.plot_filters(rbm.components_[order], (8, 8), ax=figure.subplots())
-    figure.savefig(options.output, dpi=110)
+    figure = Figure(figsize=(9, 4.8), layout="constrained")
+    pictures = {
+        "Filters: what each unit looks for": rbm.components_,
+        "Weights: what it adds to a patch": rbm.inverse_transform(np.eye(64))
+        - rbm.intercept_visible_,
+    }
+    for ax, (title, rows) in zip(figure.subplots(1, 2), pictures.items(), strict=True):
+        plotting.plot_filters(rows, (8, 8), ax=ax)
+        ax.set_title(title)
+    figure.savefig(options.output, dpi=90)
     print(f"Saved the filters in {options.output}, after {time.perf_counter() - start:.0f} s")
 
 

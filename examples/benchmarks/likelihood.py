@@ -52,7 +52,15 @@ CANDIDATES: dict[str, list[dict[str, Any]]] = {
             "ais_steps": 10_000,
         }
     ],
-    "mnist": [{"n_components": 500, "n_gibbs_steps": 5, "max_iter": 50, "learning_rate": 0.002}],
+    "mnist": [
+        {
+            "n_components": 500,
+            "n_gibbs_steps": 5,
+            "max_iter": 40,
+            "optimizer": "sgd",
+            "learning_rate": 0.2,
+        }
+    ],
 }
 
 
@@ -141,7 +149,8 @@ def tuned(folder: Path) -> None:
             for params in CANDIDATES[name]
         ]
         rbm, seconds, params = max(fits, key=lambda fit: lower_score(fit[0], data["X_valid"]))
-        report(f"{name}, {params}", rbm, seconds, data["X_test"])
+        validation = lower_score(rbm, data["X_valid"])
+        report(f"{name}, {params}, validation {validation:.2f}", rbm, seconds, data["X_test"])
 
 
 def precision(folder: Path) -> None:

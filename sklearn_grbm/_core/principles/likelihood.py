@@ -37,13 +37,11 @@ class MaximumLikelihood(Principle):
         self.sampler.draw(self.hidden, self.phase, random)
         visible, hidden, weight = self._both
         backend.scale_rows(hidden, weight, out.hidden_bias)
-        backend.column_moments(visible, weight, out.visible_bias, self._squares)
+        squares = out.log_sigma if model.has_sigma else self._squares
+        backend.column_moments(visible, weight, out.visible_bias, squares)
         backend.xp.matmul(visible.T, hidden, out=out.weights)
         if model.has_sigma:
+            out.log_sigma -= model.visible_bias * out.visible_bias
+            out.log_sigma -= backend.row_dots(model.weights, out.weights)
             if self.sampler.gives_means:
-                self._squares -= 1
-            out.log_sigma[...] = (
-                self._squares
-                - model.visible_bias * out.visible_bias
-                - backend.row_dots(model.weights, out.weights)
-            )
+                out.log_sigma -= 1
