@@ -46,8 +46,9 @@ def _escape_attributes_in_shapes(
 ) -> None:
     """Keep the ``rank_`` of "of shape (rank_,)" from being read as a link."""
     for index, line in enumerate(lines):
-        if re.search(r"of (shape|length) ", line) and "`" not in line:
-            lines[index] = re.sub(r"(?<=\w)_(?=[,.)]|$)", r"\\_", line)
+        if found := re.search(r"of (shape|length) [^`]*", line):
+            escaped = re.sub(r"(?<=\w)_(?=[,.)]|$)", r"\\_", found[0])
+            lines[index] = line.replace(found[0], escaped)
 
 
 def setup(app: Sphinx) -> None:
