@@ -222,7 +222,7 @@ def plot_density(model: Any, X: ArrayLike, *, ax: Axes | None = None) -> Bunch:
 
     ax = _axes(ax)
     drawn = Bunch(arrows=None, means=None)
-    drawn.points = ax.scatter(*rows.T, s=3, c="0.65", linewidths=0, rasterized=True)
+    drawn.points = ax.scatter(rows[:, 0], rows[:, 1], s=3, c="0.65", linewidths=0, rasterized=True)
     # Far corners and outliers can be very unlikely, and would take all the levels.
     lowest = max(np.quantile(scores, 0.2), model.score_samples(X).min())
     levels = np.linspace(min(lowest, scores.max() - 1), scores.max(), 12)[:-1]
@@ -232,7 +232,8 @@ def plot_density(model: Any, X: ArrayLike, *, ax: Axes | None = None) -> Bunch:
         style: dict[str, Any] = {"angles": "xy", "scale_units": "xy", "scale": 1, "zorder": 3}
         drawn.arrows = ax.quiver(*starts.T, *arrows[1].T, color="tab:red", **style)
     elif hasattr(model, "means_"):
-        drawn.means = ax.scatter(*model.means_.T, s=60, c="tab:red", marker="x", zorder=3)
+        x, y = model.means_.T
+        drawn.means = ax.scatter(x, y, s=60, c="tab:red", marker="x", zorder=3)
     return drawn
 
 
@@ -292,7 +293,7 @@ def plot_filter_layout(
 ) -> LineCollection:
     """Draw each filter as a bar along its stripes, at its place in the patch (Melchior's Fig. 6).
 
-    A bar's length and thickness are proportional to those of the filter's envelope.
+    A bar's length and, up to a limit, its thickness are proportional to those of the envelope.
 
     Parameters
     ----------
@@ -317,7 +318,7 @@ def plot_filter_layout(
     half = np.column_stack([-np.sin(angle), np.cos(angle)]) * length[:, None] / 4
     ax = _axes(ax)
     lines = np.stack([centres - half, centres + half], axis=1)
-    bars = _add_lines(ax, lines, linewidths=1.2 * width, colors="black", alpha=0.6)
+    bars = _add_lines(ax, lines, linewidths=np.minimum(1.5 * width, 4), colors="black", alpha=0.6)
     ax.autoscale_view()
     ax.yaxis.set_inverted(True)
     ax.set(aspect="equal", xlabel="x, pixels", ylabel="y, pixels")
@@ -359,5 +360,6 @@ def plot_filter_tuning(
     crosses = _add_lines(polar, np.vstack(arms), linewidths=0.8, colors="black")
     polar.set_thetalim(0, np.pi)
     polar.set_rlim(0, 1.05 * centres[:, 1].max(initial=0.5))
-    polar.set_title("orientation, and cycles per pixel", fontsize="medium")
+    polar.set_rticks(np.arange(0, polar.get_rmax(), 0.2))
+    polar.text(0.75, 0.14, "cycles per pixel", ha="center", transform=polar.transAxes)
     return crosses

@@ -259,7 +259,7 @@ def panels(n_columns: int, size: tuple[float, float], **options: Any) -> tuple[F
 
 def save(figure: Figure, path: Path) -> None:
     """Save with a palette, which makes the file a third of the size."""
-    figure.savefig(path, dpi=100)
+    figure.savefig(path, dpi=100, bbox_inches="tight")
     with Image.open(path) as image:
         small = image.convert("RGB").quantize(128, dither=Image.Dither.NONE)
     small.save(path, optimize=True)
@@ -385,8 +385,13 @@ def report_filters(
     left, _, right = np.linalg.svd(whitener.components_, full_matrices=False)
     to_pixels = left @ right
     by_activity = complete.transform(train).mean(axis=0).argsort()
-    figure, (ax,) = panels(1, (8.6, 2.3))
-    plotting.plot_filters(complete.components_[by_activity] @ to_pixels, ax=ax)
+    shown = {
+        "GRBM by the recipe, by rising activity": complete.components_[by_activity],
+        "ICA": models["ICA"][0].components_,
+    }
+    figure, axes = panels(2, (9, 4.7))
+    for ax, (title, filters) in zip(axes, shown.items(), strict=True):
+        plotting.plot_filters(filters @ to_pixels, ax=ax).axes.set_title(title)
     save(figure, output / "fig4.png")
 
     counts = analysis.active_unit_histogram(complete, train, random_state=0)
@@ -395,7 +400,8 @@ def report_filters(
     ax.set_xlim(-0.5, np.flatnonzero(counts).max() + 0.5)
     save(figure, output / "fig5.png")
 
-    layout, layout_axes = panels(2, (8, 4.2))
+    limits = -1, np.sqrt(to_pixels.shape[1])
+    layout, layout_axes = panels(2, (8, 4.2), xlim=limits, ylim=limits)
     tuning, tuning_axes = panels(2, (9, 3.8), projection="polar")
     rows = []
     for key, flat, polar in zip(("complete", "triple"), layout_axes, tuning_axes, strict=True):
@@ -405,8 +411,8 @@ def report_filters(
         kept = {name: values[good] for name, values in gabors.items()}
         plotting.plot_filter_layout(kept, ax=flat)
         plotting.plot_filter_tuning(kept, ax=polar)
-        for ax in (flat, polar):
-            ax.set_title(f"{good.sum()} of {rbm.n_components} filters")
+        flat.set_title(f"{good.sum()} of {rbm.n_components} filters")
+        polar.set_title(flat.get_title(), y=0.85)
         active = rbm.transform(train).sum(axis=1).mean()
         rows.append([len(good), good.sum(), f"{np.median(gabors.explained):.2f}", f"{active:.1f}"])
     save(layout, output / "fig6.png")
