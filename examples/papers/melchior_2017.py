@@ -105,7 +105,7 @@ class Effort:
     """For Fig. 8, for other samplers of one step, and for those that cost ten."""
 
 
-QUICK = Effort(2, (1, 1), (4000, 2000), 10, 6, 3, (1, 3), (3, 3, 1))
+QUICK = Effort(2, (1, 1), (4000, 2000), 10, 6, 3, (2,), (2, 2, 2))
 
 
 def by_recipe(n_hidden: int, n_epochs: int, **changes: Any) -> GaussianBinaryRBM:
