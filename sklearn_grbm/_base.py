@@ -144,6 +144,16 @@ class BaseRBM(GenerativeRBM):
         first = not (self.warm_start and hasattr(self, "components_"))
         problem = work._pose(X, first=first, streaming=False)
         outcome = work._best_run(problem, first=first)
+        if outcome.collapsed and self.learning_rate == "auto":
+            slower = replace(problem.settings, learning_rate=problem.settings.learning_rate / 8)
+            problem = replace(problem, settings=slower)
+            outcome = work._best_run(problem, first=first)
+        if outcome.collapsed:
+            warn(
+                f"Training collapsed early at learning_rate={problem.settings.learning_rate:g}, so "
+                "the model is hardly trained. Lower learning_rate.",
+                ConvergenceWarning,
+            )
         work._conclude(problem, outcome, fitting.empty_history())
         work._assess(problem, outcome.parameters)
         self.__dict__ = work.__dict__
@@ -175,6 +185,9 @@ class BaseRBM(GenerativeRBM):
         plan = Plan(1, streaming=True, verbose=bool(self.verbose))
         outcome = fitting.fit(problem, work._state, plan, None)
         work._conclude(problem, outcome, fitting.empty_history() if first else self.history_)
+        if len(problem.rows) >= 20:
+            rows = problem.rows.sample(64, np.random.default_rng(work._seed))
+            work._compare_with_independence(problem, outcome.parameters, rows)
         self.__dict__ = work.__dict__
         return self
 
@@ -276,13 +289,20 @@ class BaseRBM(GenerativeRBM):
         self._state, self._anchor = state, None if anchor is None else tuple(anchor)
         self._published, self._memo, self._useful_below = self._fingerprint(), {}, np.inf
 
+    def _compare_with_independence(
+        self, problem: Problem, parameters: Parameters, rows: Rows
+    ) -> None:
+        """Note the log Z at which the model would clearly lose to independent columns."""
+        baseline, baseline_log_partition = self._independent_model(problem)
+        gain = problem.free_energy(baseline, rows, 0) - problem.free_energy(parameters, rows, 0)
+        per_column = 0.01 + 1 / len(problem.rows)  # The baseline overfits by about the second.
+        margin = 0.1 + per_column * len(parameters.weights) + 3 * gain.std() / np.sqrt(len(gain))
+        self._useful_below = float(gain.mean() + baseline_log_partition + margin)
+
     def _assess(self, problem: Problem, parameters: Parameters) -> None:
         """Warn of a useless fit, as far as that can be seen without the cost of log Z."""
         rows = problem.rows.sample(N_SUMMARY_ROWS, np.random.default_rng(self._seed))
-        baseline, baseline_log_partition = self._independent_model(problem)
-        gain = problem.free_energy(baseline, rows, 0) - problem.free_energy(parameters, rows, 0)
-        margin = 0.1 + 0.01 * len(parameters.weights) + 3 * gain.std() / np.sqrt(len(gain))
-        self._useful_below = float(gain.mean() + baseline_log_partition + margin)
+        self._compare_with_independence(problem, parameters, rows)
         self._warn_if_useless(self._annealer(parameters).lower_bound(n_starts=32, n_steps=8)[0])
 
         logits = self._kind.hidden_logits(parameters, rows.read(slice(256)))

@@ -192,12 +192,18 @@ class BernoulliRBMInductive(BaseRBM):
 
     def _review(self, X: Matrix) -> None:
         values = X.data if sparse.issparse(X) else X
-        if self.binarize is not None or not values.size:
+        if not values.size:
             return
         low, high = (
             float(end.reduce(values, axis=None)) for end in (np.fmin, np.fmax)
         )  # Skips NaN.
-        if low < -_ROUNDING_ERROR or high > 1 + _ROUNDING_ERROR:
+        if self.binarize is not None:
+            if low >= 0 and high == 1 and not 0 <= self.binarize < 1:
+                warn(
+                    f"X lies in [0, 1], so binarize={self.binarize:g} makes every value the same. "
+                    "Methods return bits; set binarize=None to pass those back in."
+                )
+        elif low < -_ROUNDING_ERROR or high > 1 + _ROUNDING_ERROR:
             if values.size < X.shape[0] * X.shape[1]:
                 low, high = min(low, 0), max(high, 0)
             warn(

@@ -41,7 +41,7 @@ def _learning_rate(rbm: "BaseRBM", n_visible: int) -> float:
 
 
 def _weight_decay(n_rows: int, n_visible: int) -> float:
-    n_rows = max(n_rows, 100)
+    n_rows = max(n_rows, 10)
     return min(4, 20 * n_visible / n_rows) / n_rows
 
 

@@ -267,9 +267,12 @@ class FittedRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, VersionedEsti
     def _anneal(self, parameters: Parameters, method: str | None) -> LogPartition:
         chosen, forward, reverse, doubts, _ = self._verdict(parameters)
         if doubts:
+            remedy = "raise ais_steps or ais_chains"
+            if chosen.method == "lower_bound":  # Longer annealing rarely reaches such a mode.
+                remedy = "train with a lower learning_rate or more n_gibbs_steps"
             warn(
                 f"log Z is in doubt: {'; '.join(doubts)}. Scores use the least flattering figure. "
-                "For a better one, raise ais_steps or ais_chains.",
+                f"For a better one, {remedy}.",
                 LikelihoodWarning,
             )
         return {None: chosen, "ais": forward, "reverse_ais": reverse}[method]

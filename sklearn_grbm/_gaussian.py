@@ -250,6 +250,11 @@ class GaussianBinaryRBM(BaseRBM):
             rotates = not (streaming or self._has_switches)
             self._whitening = _defaults.whitening(self.whiten, *X.shape, may_rotate=rotates)
             self._moments = tuple(Moments.empty(X.shape[1], full=self._whitening == "zca"))
+        elif self.whiten not in ("auto", self._whitening):
+            raise ValueError(
+                f"whiten is {self.whiten!r}, but the model to go on from has {self._whitening!r}. "
+                "Call fit with warm_start=False to start again."
+            )
         if self._moments is not None and (first or streaming):
             moments = Moments(*self._moments).extended(chunks(X))
             before = None if first else Frame(*self._frame).columns

@@ -192,16 +192,16 @@ class GenerativeRBM(FittedRBM):
         Returns
         -------
         ndarray of shape (n_samples, n_features)
-            A copy of ``X`` with the gaps filled; for binary visibles, with probabilities.
+            A copy of ``X`` with the gaps filled; for binary visibles, bits and probabilities.
         """
         rows = self._check_input(X, ensure_all_finite="allow-nan")
         posterior_mean = self._imputer(np.random.default_rng([self._seed, 6]))
 
         def fill(chunk: np.ndarray) -> np.ndarray:
-            filled, gaps = chunk.copy(), np.isnan(chunk)
+            gaps = np.isnan(chunk)
+            filled = np.where(gaps, np.nan, self._clean(chunk))
             if (incomplete := gaps.any(axis=1)).any():
-                known = np.where(gaps, np.nan, self._clean(chunk))[incomplete]
-                filled[gaps] = posterior_mean(known)[gaps[incomplete]]
+                filled[gaps] = posterior_mean(filled[incomplete])[gaps[incomplete]]
             return filled
 
         return map_rows(fill, rows, output_dtype(rows))

@@ -61,10 +61,27 @@ def check_parameters(estimator: Any, rules: Mapping[str, Rule]) -> None:
         check_value(name, getattr(estimator, name), rule)
 
 
+def _numeric_frame(table: Any) -> Any:
+    """Convert a pandas table's other columns to numbers, or name the one that cannot be."""
+    others = [i for i, dtype in enumerate(table.dtypes) if dtype.kind not in "biufc"]
+    table = table.copy() if others else table
+    for position in others:
+        column = table.iloc[:, position]
+        try:
+            table.isetitem(
+                position, column.astype(object).where(column.notna(), np.nan).astype(float)
+            )
+        except (TypeError, ValueError) as error:
+            raise ValueError(
+                f"Column {column.name!r} of X is not numeric ({error}). Encode it or drop it."
+            ) from None
+    return table
+
+
 def check_rows(estimator: Any, X: Any, *, reset: bool, **options: Any) -> Matrix:
     """Validate X without converting its type, so that large input is never copied."""
-    if hasattr(X, "iloc") and getattr(X, "ndim", 0) == 2 and any(X.dtypes == np.dtype(object)):
-        X = X.where(X.notna(), np.nan)  # A pandas.NA among objects would be a TypeError.
+    if hasattr(X, "iloc") and getattr(X, "ndim", 0) == 2:
+        X = _numeric_frame(X)
     X = validate_data(estimator, X, reset=reset, accept_sparse="csr", dtype="numeric", **options)
     if X.dtype.kind == "O":  # A list that holds None, say.
         return check_rows(estimator, X.astype(np.float64), reset=False, **options)

@@ -38,7 +38,7 @@ def _main() -> None:
     print(f"Searching learning rates for a GRBM with 64 hidden units on {len(train):,} patches")
     search = GridSearchCV(
         GaussianBinaryRBM(64, whiten="zca", max_iter=60, random_state=0),
-        {"learning_rate": [0.002, 0.02, 0.2]},
+        {"learning_rate": [0.002, 0.02, 0.06]},
         cv=ShuffleSplit(1, test_size=0.2, random_state=0),
         n_jobs=2,
     ).fit(train)

@@ -172,6 +172,30 @@ def test_absurd_rates_give_a_finite_model_or_name_the_rate(estimator, optimizer,
                 assert -np.inf < rbm.score(X) < (sane if rate >= 100 else 0)
 
 
+def test_falling_back_to_the_start_warns():
+    with pytest.warns(ConvergenceWarning, match="collapsed early at learning_rate=10"):
+        BernoulliRBMInductive(16, learning_rate=10, random_state=0).fit(BITS)
+
+
+def test_an_automatic_rate_that_collapses_is_lowered(monkeypatch):
+    monkeypatch.setattr("sklearn_grbm._defaults._learning_rate", lambda *_: 8.0)
+    rbm = BernoulliRBMInductive(16, random_state=0).fit(BITS)
+    assert rbm.learning_rate_ == 1
+    assert rbm.score(BITS) > -24
+
+
+def test_a_useless_stream_warns_when_scored():
+    rbm = BernoulliRBMInductive(12, learning_rate=10, random_state=0).partial_fit(BITS)
+    with pytest.warns(ConvergenceWarning, match="worse than independent columns"):
+        rbm.score(BITS)
+
+
+def test_whitening_cannot_change_in_a_warm_start():
+    X = data_for(GaussianBinaryRBM)
+    with pytest.raises(ValueError, match="whiten is 'zca'"):
+        quick(GaussianBinaryRBM).fit(X).set_params(whiten="zca", warm_start=True).fit(X)
+
+
 def test_constant_features_warn(estimator):
     with pytest.warns(ConvergenceWarning, match="features are all constant"):
         rbm = quick(estimator).fit(np.ones((30, 4)))

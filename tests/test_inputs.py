@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from oracle import states
 from scipy import sparse
 from scipy.special import logsumexp
-from sklearn.datasets import load_diabetes
+from sklearn.datasets import load_diabetes, make_swiss_roll
 from sklearn.mixture import GaussianMixture
 from sklearn.model_selection import cross_val_score
 from sklearn.pipeline import make_pipeline
@@ -73,7 +73,9 @@ def test_bad_input_is_refused_by_every_method(estimator, method):
     call = getattr(quick(estimator, max_iter=1).fit(table), method)
     faults = [
         (table.assign(b=np.inf), "infinity"),
-        (table.assign(b="north"), "convert string"),
+        (table.assign(b="north"), "Column 'b'.*convert string"),
+        (table.assign(b="north").astype({"b": "category"}), "Column 'b'"),
+        (table.assign(c=pd.Timestamp(2020, 1, 1)), "Column 'c'"),
         (table[:0], "0 sample"),
     ]
     if method != "impute":
@@ -112,6 +114,23 @@ def test_raw_diabetes():
         rbm = GaussianBinaryRBM(random_state=0).fit(X[:300])
     assert rbm.sigma_[1] == pytest.approx(0.05, rel=0.05)
     assert rbm.score(X[300:]) > GaussianMixture().fit(X[:300].values).score(X[300:].values)
+
+
+@pytest.mark.filterwarnings("ignore:sigma stopped", "ignore::sklearn_grbm.LikelihoodWarning")
+@pytest.mark.parametrize("max_iter", ["auto", 100])
+def test_a_two_valued_column_does_not_derail_training(max_iter):
+    roll = make_swiss_roll(3000, noise=0.3, random_state=0)[0]
+    X = np.c_[roll, np.random.default_rng(0).random(3000) < 0.3]
+    rbm = GaussianBinaryRBM(max_iter=max_iter, ais_steps=300, random_state=0).fit(X[:2000])
+    assert rbm._state["n_updates"] > 1000
+    assert rbm.sample(2000, 0)[:, 3].mean() == pytest.approx(0.3, abs=0.05)
+
+
+def test_bits_under_a_high_threshold():
+    rbm = quick(BernoulliRBMInductive, binarize=7).fit(BITS[:200] * 16)
+    assert rbm.impute([[16] * 63 + [np.nan]]).max() == 1
+    with pytest.warns(UserWarning, match="binarize=7 makes every value the same"):
+        rbm.transform(rbm.sample(5, 0))
 
 
 def test_a_mostly_zero_column_is_named():

@@ -34,8 +34,14 @@ CANDIDATES: dict[str, list[dict[str, Any]]] = {
         {"n_components": 500, "max_iter": n, "learning_rate": 0.003} for n in (100, 200)
     ],
     "adult": [
-        {"n_components": 200, "n_gibbs_steps": 10, "max_iter": n, "learning_rate": 0.006}
-        for n in (200, 350)
+        {
+            "n_components": 200,
+            "n_gibbs_steps": 10,
+            "max_iter": 240,
+            "learning_rate": rate,
+            "weight_decay": decay,
+        }
+        for rate, decay in [(0.006, 2e-4), (0.006, 4e-4), (0.01, 3e-4)]
     ],
     "connect4": [{"n_components": 200, "n_gibbs_steps": k, "max_iter": 100} for k in (5, 10)],
     "dna": [{"n_components": 200, "n_gibbs_steps": 3, "weight_decay": w} for w in (3e-3, 5e-3)],

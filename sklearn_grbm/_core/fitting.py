@@ -42,6 +42,8 @@ class Outcome(NamedTuple):
     parameters: Parameters
     state: State
     history: History
+    collapsed: bool = False
+    """Whether early stopping had to fall back to nearly the start."""
 
 
 def empty_history() -> History:
@@ -105,11 +107,13 @@ def fit(problem: Problem, state: State, plan: Plan, split: tuple[Rows, Rows] | N
     if plan.finish_on_all_rows:
         search = replace(plan, n_epochs=math.ceil(plan.n_epochs * 2 / 3))
         _train(part, trainer, search, (0.0, 0.5), history, monitor)
+        collapsed = monitor.has_collapsed(trainer)
         # From here the held-out rows flatter the model, but they still show a collapse.
         finish = replace(plan, n_epochs=max(math.ceil(monitor.kept_epochs / 2), 1))
         trainer = problem.trainer(monitor.rewind())
         _train(problem, trainer, finish, (0.5, 1.0), history, monitor)
     else:
         _train(part, trainer, plan, (0.0, 1.0), history, monitor)
+        collapsed = monitor.has_collapsed(trainer)
     trainer.restore(monitor.kept_state)
-    return Outcome(trainer.result(), monitor.kept_state, history)
+    return Outcome(trainer.result(), monitor.kept_state, history, collapsed)

@@ -91,7 +91,7 @@ def anneal(annealer: Annealer, n_steps: int | None) -> Verdict:
     if max(n_active) > 1.5 * in_data + 3 * np.sqrt(in_data) + 2:
         doubts.append(
             f"the model has a spurious mode, with {max(n_active):.0f} hidden units on where its "
-            f"data turn on {in_data:.0f} (train it with a lower learning_rate or a better sampler)"
+            f"data turn on {in_data:.0f}"
         )
     chosen = forward
     if doubts:

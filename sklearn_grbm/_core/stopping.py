@@ -21,10 +21,25 @@ class Monitor:
     def __init__(self, problem: Problem, held_out: Rows, patience: int, trainer: Trainer) -> None:
         self.problem, self.held_out, self.patience = problem, held_out, patience
         self.kept_state, self.kept_epochs = trainer.snapshot(), 0
+        self._kept_parameters = trainer.result()
         self._first_update = trainer.n_updates
         self._last_check = self._n_worse = 0
         self._best: tuple[np.ndarray, float] | None = None
         self.check(trainer, 0)
+
+    def has_collapsed(self, trainer: Trainer) -> bool:
+        """Whether training went wrong early: unlike overfitting, that hurts the training rows."""
+        n_kept = self.kept_state["n_updates"] - self._first_update
+        if n_kept >= self._last_check / 4:
+            return False
+        rows = self.problem.rows.sample(500, np.random.default_rng(0))
+        (kept, kept_error), (last, last_error) = (
+            self.problem.rough_scores(parameters, rows, 32, trainer.seed)
+            for parameters in (self._kept_parameters, trainer.result())
+        )
+        return bool(
+            np.mean(kept - last) > 1 + 0.01 * trainer.model.n_visible + kept_error + last_error
+        )
 
     def rewind(self) -> State:
         """Return the kept state, and expect training to go on from it."""
@@ -56,4 +71,5 @@ class Monitor:
         else:
             self._n_worse = 0
             self.kept_state, self.kept_epochs = trainer.snapshot(), n_epochs
+            self._kept_parameters = trainer.result()
         return score

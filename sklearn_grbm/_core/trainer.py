@@ -15,6 +15,7 @@ SIGMA_FLOOR = 0.05
 """The least sigma, in the data's coordinates, where each column has about unit variance."""
 
 _LARGEST_PARAMETER = 1e4  # Past it, float32 cannot resolve the logits.
+_LONG_WEIGHT = 25.0
 _ACTIVITY_SHARE = 0.05  # The weight of the newest batch in the running mean of the hiddens.
 _AVERAGING_POWER = 8  # Iterate t weighs about t**8 (Shamir & Zhang 2013).
 _AVERAGING_STRIDE = 7  # Odd, and prime, to keep out of step with short epochs.
@@ -68,10 +69,18 @@ class Trainer:
         )
         self._average_share = backend.zeros(1)
         self._activity_share = backend.from_numpy(np.array([_ACTIVITY_SHARE * batch_share]))
+        # A long weight magnifies every change in its row into a change of p(h), so such a row,
+        # as a two-valued column has, learns more slowly.
+        longest = np.abs(parameters.weights).max(axis=1) * kind.has_sigma
+        row_rates = np.where(longest > _LONG_WEIGHT, 1 / np.maximum(longest, 1), 1.0)
+        self._row_rates = backend.from_numpy(row_rates[:, None]) if (row_rates < 1).any() else None
         self._vector_rates = backend.from_numpy(
-            np.repeat(
-                [settings.visible_bias_rate, 1.0, settings.sigma_rate],
-                [len(part) for part in parameters[1:]],
+            np.concatenate(
+                [
+                    settings.visible_bias_rate * row_rates,
+                    np.ones(model.n_hidden),
+                    np.full(len(parameters.log_sigma), settings.sigma_rate),
+                ]
             )
         )
         self._log_sigma_floor = backend.from_numpy(
@@ -166,6 +175,8 @@ class Trainer:
             gradient.log_sigma[...] = gradient.log_sigma.mean()
         self.optimizer.update()
         gradient.vectors *= self._vector_rates
+        if self._row_rates is not None:
+            gradient.weights *= self._row_rates
         if (limit := settings.max_update_norm) is not None:
             norms = xp.sqrt(backend.column_dots(gradient.weights, gradient.weights))
             gradient.weights *= limit / xp.maximum(norms, limit)
