@@ -3,6 +3,7 @@
 from . import analysis, datasets, metrics, plotting, recipes
 from ._bernoulli import BernoulliRBMInductive
 from ._comparison import compare_with_fastica
+from ._core.annealing import LogPartition
 from ._gaussian import GaussianBinaryRBM
 from ._ica import ICADensity
 from ._warnings import LikelihoodWarning
@@ -16,6 +17,7 @@ __all__ = [
     "GaussianBinaryRBM",
     "ICADensity",
     "LikelihoodWarning",
+    "LogPartition",
     "Whitener",
     "amari_error",
     "analysis",
