@@ -12,7 +12,6 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.parallel import Parallel, delayed
 
 from . import _defaults
-from ._backends import BACKENDS
 from ._core import fitting
 from ._core.annealing import Anchor
 from ._core.fitting import SCHEDULES, Outcome, Plan
@@ -24,7 +23,7 @@ from ._core.settings import Settings
 from ._core.trainer import DivergenceError, State, initial_state
 from ._fitted import LIKELIHOOD_RULES, draw_seed
 from ._generative import GenerativeRBM
-from ._limits import check_size
+from ._limits import check_size, explains_memory_errors
 from ._validation import BOOLEAN, COUNT, POSITIVE, Number, Rule, check_parameters, check_rows
 from ._warnings import warn
 
@@ -119,6 +118,7 @@ class BaseRBM(GenerativeRBM):
     def _review_fit(self, problem: Problem, parameters: Parameters) -> None:
         """Warn of what only this estimator can get wrong."""
 
+    @explains_memory_errors
     def fit(self, X: ArrayLike, y: Any = None) -> Self:
         """Fit the model. If the call fails or is interrupted, the estimator stays as it was.
 
@@ -159,6 +159,7 @@ class BaseRBM(GenerativeRBM):
         self.__dict__ = work.__dict__
         return self
 
+    @explains_memory_errors
     def partial_fit(self, X: ArrayLike, y: Any = None) -> Self:
         """Make one pass over more rows, at a constant learning rate. No row is kept.
 
@@ -193,6 +194,7 @@ class BaseRBM(GenerativeRBM):
 
     def _pose(self, X: ArrayLike, *, first: bool, streaming: bool) -> Problem:
         """Validate and observe the data, and resolve every "auto" that training reads."""
+        backend = self._backend()
         least_rows = self._least_rows if first and not streaming else 1
         matrix = check_rows(self, X, reset=first, ensure_min_samples=least_rows)
         n_rows, n_columns = matrix.shape
@@ -216,7 +218,7 @@ class BaseRBM(GenerativeRBM):
             longest = max(np.linalg.norm(chunk, axis=1).max() for chunk in rows.chunks())
             self._longest_row = max(self._longest_row, float(longest))
         settings = self._own_settings(_defaults.settings(self, len(mean)), rows)
-        return Problem(BACKENDS[self.device], self._kind, settings, rows, mean)
+        return Problem(backend, self._kind, settings, rows, mean)
 
     def _split(self, rows: Rows) -> tuple[Rows, Rows] | None:
         """Set rows aside for early stopping, if it is on."""

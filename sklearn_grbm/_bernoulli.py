@@ -8,17 +8,15 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 from scipy.special import logit
 
-from ._backends import BACKENDS
 from ._base import SHARED_RULES, BaseRBM
 from ._core.bernoulli import BinaryRBM
 from ._core.model import Parameters
 from ._core.posterior import binary_posterior_mean
 from ._core.problem import Problem
-from ._core.rows import Matrix, Rows, chunks
+from ._core.rows import Matrix, RowMap, Rows, chunks
 from ._core.settings import Settings
 from ._core.trainer import initial_state
 from ._docs import with_shared_docs
-from ._generative import RowMap
 from ._validation import Number, Rule, check_finite, check_noise
 from ._warnings import warn
 
@@ -255,7 +253,7 @@ class BernoulliRBMInductive(BaseRBM):
 
     def _denoiser(self, noise: Any, rng: np.random.Generator) -> RowMap:
         flip = check_noise(noise, self.n_features_in_, 0.5)
-        backend, parameters = BACKENDS[self.device], self._parameters()
+        backend, parameters = self._backend(), self._parameters()
         return lambda rows: binary_posterior_mean(
             backend, parameters, flip + rows * (1 - 2 * flip), rng
         )

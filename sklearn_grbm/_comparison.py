@@ -84,7 +84,7 @@ def _fitted_models(
     seconds = perf_counter() - start
 
     def weighted_filters() -> np.ndarray:
-        return rbm.components_ * map_rows(rbm._hidden_probability, X, np.float64).std(0)[:, None]
+        return rbm.components_ * map_rows(rbm._encoder(), X, np.float64).std(0)[:, None]
 
     yield _RBM, rbm.score_samples, seconds, weighted_filters
 

@@ -58,8 +58,10 @@ _PARAMETERS = """
     ais_steps : int or "auto", default="auto"
         Evenly spaced inverse temperatures, counting 0 and 1. ``"auto"`` anneals ever longer,
         until forward and reverse runs agree or its budget is spent.
-    device : {"cpu"}, default="cpu"
-        Where to compute.
+    device : str, default="cpu"
+        Where to train, transform, anneal and sample. ``"cuda"`` or ``"cuda:N"`` is a GPU, through
+        PyTorch, and ``"torch:cpu"`` runs that code on the CPU. Input, output and the fitted
+        model are NumPy arrays everywhere.
     n_jobs : int or None, default=None
         Workers for the ``n_init`` runs and for AIS, through joblib. Results do not depend on it.
     verbose : int or bool, default=0

@@ -7,13 +7,12 @@ from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import expit
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from ._backends import BACKENDS
+from ._backends import DEVICE_NAMES, Backend, get_backend
 from ._core.annealing import Anchor, Annealer, LogPartition, pilot_anchor
 from ._core.model import RBM, Parameters
 from ._core.partition import (
@@ -25,16 +24,25 @@ from ._core.partition import (
     exact_log_partition,
 )
 from ._core.problem import N_ANCHOR_STATES
-from ._core.rows import Matrix, map_rows
+from ._core.rows import Matrix, RowMap, map_rows
+from ._limits import explains_memory_errors
 from ._persistence import VersionedEstimator
-from ._validation import Number, Rule, check_parameters, check_rows, check_value, output_dtype
+from ._validation import (
+    Number,
+    Pattern,
+    Rule,
+    check_parameters,
+    check_rows,
+    check_value,
+    output_dtype,
+)
 from ._warnings import LikelihoodWarning, warn
 
 LIKELIHOOD_RULES: dict[str, Rule] = {
     "partition": ("auto", "exact", "ais"),
     "ais_chains": (Number(2, kind=Integral),),
     "ais_steps": ("auto", Number(2, kind=Integral)),
-    "device": tuple(BACKENDS),
+    "device": (Pattern(DEVICE_NAMES, "'cpu', 'cuda', 'cuda:N' or 'torch:cpu'"),),
     "n_jobs": (None, Number(1, kind=Integral), Number(-np.inf, -1, "(]", Integral)),
 }
 
@@ -103,13 +111,20 @@ class FittedRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, VersionedEsti
         self._review(rows)
         return rows
 
-    def _hidden_probability(self, rows: np.ndarray) -> np.ndarray:
-        return expit(self._clean(rows) @ self.components_.T + self.intercept_hidden_)
+    def _backend(self) -> Backend:
+        check_value("device", self.device, LIKELIHOOD_RULES["device"])
+        return get_backend(str(self.device))
+
+    def _encoder(self) -> RowMap:
+        """Return the map from float64 rows to their hidden probabilities."""
+        probability = self._backend().logistic_map(self.components_, self.intercept_hidden_)
+        return lambda rows: probability(self._clean(rows))
 
     @property
     def _n_features_out(self) -> int:
         return len(self.components_)
 
+    @explains_memory_errors
     def transform(self, X: ArrayLike) -> np.ndarray:
         """Compute each hidden unit's probability of being on.
 
@@ -124,7 +139,7 @@ class FittedRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, VersionedEsti
             ``expit(X @ components_.T + intercept_hidden_)``; float32 for float32 input.
         """
         rows = self._check_input(X)
-        return map_rows(self._hidden_probability, rows, output_dtype(rows))
+        return map_rows(self._encoder(), rows, output_dtype(rows))
 
     def free_energy(self, X: ArrayLike) -> np.ndarray:
         """Compute the negative unnormalised log-density, which ranks rows without needing log Z.
@@ -186,6 +201,7 @@ class FittedRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, VersionedEsti
         """
         return float(self.score_samples(X).mean())
 
+    @explains_memory_errors
     def log_partition(self, method: str | None = None) -> LogPartition:
         """Compute log Z on first use, and remember it.
 
@@ -245,7 +261,7 @@ class FittedRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, VersionedEsti
         return LogPartition(*self._memo[key])
 
     def _annealer(self, parameters: Parameters) -> Annealer:
-        backend = BACKENDS[self.device]
+        backend = self._backend()
         if self._anchor is None:
             anchor = pilot_anchor(backend, self._kind, parameters, N_ANCHOR_STATES, self._seed)
         else:

@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from . import _defaults, _starts
-from ._backends import BACKENDS
 from ._base import SHARED_RULES, BaseRBM
 from ._columns import mostly_constant, survey, two_valued
 from ._core.frame import VARIANCE_FLOOR, Frame, Moments, standardizing_frame, whitening_frame
@@ -16,11 +15,10 @@ from ._core.gaussian import GaussianRBM
 from ._core.model import Parameters
 from ._core.posterior import GaussianPosterior
 from ._core.problem import Problem
-from ._core.rows import Matrix, Rows, chunks
+from ._core.rows import Matrix, RowMap, Rows, chunks
 from ._core.settings import Settings
 from ._core.trainer import SIGMA_FLOOR, initial_state
 from ._docs import with_shared_docs
-from ._generative import RowMap
 from ._validation import BOOLEAN, POSITIVE, Rule, check_finite, check_noise
 from ._warnings import warn
 from ._whitening import Whitener
@@ -362,9 +360,7 @@ class GaussianBinaryRBM(BaseRBM):
         return Frame(*self._frame).log_volume
 
     def _posterior(self, rng: np.random.Generator) -> GaussianPosterior:
-        return GaussianPosterior(
-            BACKENDS[self.device], self._parameters(), Frame(*self._frame), rng
-        )
+        return GaussianPosterior(self._backend(), self._parameters(), Frame(*self._frame), rng)
 
     def _denoiser(self, noise: Any, rng: np.random.Generator) -> RowMap:
         deviation = check_noise(noise, self.n_features_in_, np.inf)

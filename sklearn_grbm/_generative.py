@@ -1,7 +1,6 @@
 """Rows from a fitted RBM: samples, reconstructions, and posterior means."""
 
 from abc import abstractmethod
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -12,12 +11,11 @@ from sklearn.utils.validation import check_is_fitted
 
 from ._core import sampling
 from ._core.model import Parameters
-from ._core.rows import map_rows
+from ._core.rows import RowMap, map_rows
 from ._fitted import LIKELIHOOD_RULES, FittedRBM, draw_seed
+from ._limits import explains_memory_errors
 from ._validation import COUNT, check_parameters, check_value, output_dtype
 from ._warnings import LikelihoodWarning, warn
-
-RowMap = Callable[[np.ndarray], np.ndarray]
 
 
 class GenerativeRBM(FittedRBM):
@@ -60,6 +58,7 @@ class GenerativeRBM(FittedRBM):
             )
         return map_rows(partial(self._expected_rows, parameters), hidden, output_dtype(hidden))
 
+    @explains_memory_errors
     def reconstruct(self, X: ArrayLike) -> np.ndarray:
         """Take the mean-field round trip, ``inverse_transform(transform(X))``.
 
@@ -73,13 +72,14 @@ class GenerativeRBM(FittedRBM):
         ndarray of shape (n_samples, n_features)
             The reconstructions, in the user's units.
         """
-        rows, parameters = self._check_input(X), self._parameters()
+        rows, parameters, encode = self._check_input(X), self._parameters(), self._encoder()
         return map_rows(
-            lambda chunk: self._expected_rows(parameters, self._hidden_probability(chunk)),
+            lambda chunk: self._expected_rows(parameters, encode(chunk)),
             rows,
             output_dtype(rows),
         )
 
+    @explains_memory_errors
     def gibbs(self, X: ArrayLike) -> np.ndarray:
         """Take one block Gibbs step from each row: draw the hiddens, then the visibles.
 
@@ -96,16 +96,17 @@ class GenerativeRBM(FittedRBM):
         ndarray of shape (n_samples, n_features)
             The new rows, in the user's units.
         """
-        rows, parameters = self._check_input(X), self._parameters()
+        rows, parameters, encode = self._check_input(X), self._parameters(), self._encoder()
         n_calls = self._memo["n_gibbs_calls"] = self._memo.get("n_gibbs_calls", 0) + 1
         rng = np.random.default_rng([self._seed, 4, n_calls])
 
         def step(chunk: np.ndarray) -> np.ndarray:
-            probability = self._hidden_probability(chunk)
+            probability = encode(chunk)
             return self._draw_rows(parameters, rng, rng.random(probability.shape) < probability)
 
         return map_rows(step, rows, output_dtype(rows))
 
+    @explains_memory_errors
     def sample(self, n_samples: int = 1, random_state: Any = None) -> np.ndarray:
         """Draw rows from the model, giving each mode its share.
 
@@ -157,6 +158,7 @@ class GenerativeRBM(FittedRBM):
         mean = self._kind.expected_rows(parameters, hidden)
         return self._to_user_units(self._kind.draw_rows(parameters, mean, rng), rng)
 
+    @explains_memory_errors
     def denoise(self, X: ArrayLike, noise: ArrayLike) -> np.ndarray:
         """Compute the posterior mean of the clean rows, given noisy ones.
 
@@ -179,6 +181,7 @@ class GenerativeRBM(FittedRBM):
         posterior_mean = self._denoiser(noise, np.random.default_rng([self._seed, 5]))
         return map_rows(lambda chunk: posterior_mean(self._clean(chunk)), rows, output_dtype(rows))
 
+    @explains_memory_errors
     def impute(self, X: ArrayLike) -> np.ndarray:
         """Fill each NaN cell with its mean under the model, given the rest of its row.
 

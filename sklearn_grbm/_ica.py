@@ -25,6 +25,25 @@ def whitened(X: Matrix) -> tuple[Frame, np.ndarray]:
     return frame, map_rows(frame.forward, X, np.float64)
 
 
+def independent_rotation(white: np.ndarray, **options: Any) -> tuple[np.ndarray, int]:
+    """Run FastICA on white rows, and return the rotation that it finds and its iterations.
+
+    On few rows with nearly Gaussian sources its iterate can become singular in float32, which
+    gives huge or NaN filters and no warning. It is then run again in float64.
+    """
+    ica = FastICA(whiten=False, **options)
+    try:
+        with np.errstate(all="ignore"):
+            left, lengths, right = np.linalg.svd(ica.fit(white).components_.astype(np.float64))
+        if white.dtype == np.float64 or np.abs(lengths - 1).max() < 0.01:
+            # The nearest rotation in float64, so that it adds exactly nothing to a Jacobian.
+            return left @ right, int(ica.n_iter_)
+    except ValueError:  # NaN has reached LAPACK.
+        if white.dtype == np.float64:
+            raise
+    return independent_rotation(white.astype(np.float64), **options)
+
+
 def scores_in_user_units(
     log_density: Callable[[np.ndarray], np.ndarray], frame: Frame, X: Matrix
 ) -> np.ndarray:
@@ -140,11 +159,8 @@ class ICADensity(ClassNamePrefixFeaturesOutMixin, TransformerMixin, VersionedEst
     def _unmix(self, white: np.ndarray, seed: int) -> tuple[np.ndarray, int]:
         if not white.size:
             return np.empty((0, 0)), 0
-        ica = FastICA(whiten=False, max_iter=self.max_iter, tol=self.tol, random_state=seed)
-        ica.fit(white.astype(np.float32) if self.tol >= _FINEST_FLOAT32_TOLERANCE else white)
-        # The nearest rotation in float64, so that it adds exactly nothing to the Jacobian.
-        left, _, right = np.linalg.svd(ica.components_.astype(np.float64))
-        return left @ right, int(ica.n_iter_)
+        rows = white.astype(np.float32) if self.tol >= _FINEST_FLOAT32_TOLERANCE else white
+        return independent_rotation(rows, max_iter=self.max_iter, tol=self.tol, random_state=seed)
 
     def transform(self, X: ArrayLike) -> np.ndarray:
         """Compute the sources, which have unit variance on the training rows.

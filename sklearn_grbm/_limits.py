@@ -1,6 +1,13 @@
-"""Limits of size, checked before anything is allocated."""
+"""Limits of size: those checked before anything is allocated, and a GPU's memory."""
+
+import functools
+import sys
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
 
 from ._core.settings import Settings
+
+_Method = TypeVar("_Method", bound=Callable[..., Any])
 
 MOST_CELLS = 2**28
 """The most numbers in any one matrix that training holds: 1 GiB of float32."""
@@ -34,3 +41,25 @@ def check_sampler(settings: Settings, n_visible: int, n_hidden: int, n_listed: i
     if settings.sampler == "collapsed":
         what = f"The couplings of sampler='collapsed' at n_components={n_hidden:,}"
         _check_cells(what, n_hidden**2, "Use sampler='pcd'.")
+
+
+def explains_memory_errors(method: _Method) -> _Method:
+    """Make an estimator's method say what to change when the GPU's memory runs out."""
+
+    @functools.wraps(method)
+    def explained(self: Any, *arguments: Any, **options: Any) -> Any:
+        try:
+            return method(self, *arguments, **options)
+        except RuntimeError as error:
+            torch = sys.modules.get("torch")
+            if torch is None or not isinstance(error, torch.cuda.OutOfMemoryError):
+                raise
+            cause = str(error)
+        # Raised out here, it does not keep the failed call's tensors alive by its traceback.
+        raise MemoryError(
+            f"device={self.device!r} has too little free memory for this model. Lower "
+            "n_components, batch_size or n_chains, free the GPU, or use device='cpu'. "
+            f"PyTorch reports: {cause}"
+        )
+
+    return cast(_Method, explained)

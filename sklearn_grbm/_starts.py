@@ -4,7 +4,6 @@ import warnings
 
 import numpy as np
 from scipy.special import logit
-from sklearn.decomposition import FastICA
 from sklearn.exceptions import ConvergenceWarning
 
 from ._columns import spaced_positions, two_valued
@@ -14,6 +13,7 @@ from ._core.problem import Problem
 from ._core.rows import Rows
 from ._core.staircase import MOST_UNITS_PER_SOURCE, fit_staircase
 from ._core.trainer import SIGMA_FLOOR, State, initial_state
+from ._ica import independent_rotation
 
 _MOST_ICA_CELLS = 2**24
 
@@ -105,8 +105,8 @@ def _independent_sources(
     with warnings.catch_warnings():
         # Sources that are nearly Gaussian never settle, and training goes on from here anyway.
         warnings.simplefilter("ignore", ConvergenceWarning)
-        ica = FastICA(whiten=False, random_state=int(rng.integers(2**31))).fit(white)
-    return white @ ica.components_.T, (frame.backward(ica.components_) - frame.mean).T
+        rotation, _ = independent_rotation(white, random_state=int(rng.integers(2**31)))
+    return white @ rotation.T.astype(np.float32), (frame.backward(rotation) - frame.mean).T
 
 
 def from_ica(shape: tuple[int, int], problem: Problem, rng: np.random.Generator) -> Parameters:

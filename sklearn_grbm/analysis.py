@@ -215,9 +215,10 @@ def active_unit_histogram(rbm: FittedRBM, X: ArrayLike, *, random_state: Any = N
     """
     _check_rbm(rbm)
     rows, rng = rbm._check_input(X), np.random.default_rng(draw_seed(random_state))
+    encode = rbm._encoder()
 
     def count(chunk: np.ndarray) -> np.ndarray:
-        probability = rbm._hidden_probability(chunk)
+        probability = encode(chunk)
         return (rng.random(probability.shape) < probability).sum(axis=1)
 
     return np.bincount(map_rows(count, rows, np.intp), minlength=len(rbm.components_) + 1)

@@ -5,14 +5,14 @@ import oracle
 from sklearn.datasets import load_digits
 
 from sklearn_grbm import BernoulliRBMInductive, GaussianBinaryRBM
-from sklearn_grbm._backends import BACKENDS
+from sklearn_grbm._backends import get_backend
 from sklearn_grbm._core.bernoulli import BinaryRBM
 from sklearn_grbm._core.gaussian import GaussianRBM
 from sklearn_grbm._core.model import Parameters
 from sklearn_grbm._core.settings import Settings
 from sklearn_grbm._core.trainer import Trainer, initial_state
 
-CPU = BACKENDS["cpu"]
+CPU = get_backend("cpu")
 ESTIMATORS = [GaussianBinaryRBM, BernoulliRBMInductive]
 BITS = load_digits().data > 7
 
@@ -71,7 +71,7 @@ def to_flat(parameters):
     return np.concatenate([part.ravel() for part in parameters])
 
 
-def make_trainer(model, rows, **settings):
+def make_trainer(model, rows, backend=CPU, **settings):
     """A trainer that does plain gradient ascent, unless told otherwise."""
     plain = dict(
         principle="ml",
@@ -92,11 +92,17 @@ def make_trainer(model, rows, **settings):
     )
     kind = BinaryRBM if isinstance(model, oracle.Binary) else GaussianRBM
     state, mean = initial_state(as_parameters(model), 0), rows.mean(axis=0).clip(0.1, 0.9)
-    return Trainer(CPU, kind, Settings(**plain | settings), state, mean, rows)
+    return Trainer(backend, kind, Settings(**plain | settings), state, mean, rows)
+
+
+def step(trainer, rows, rate):
+    trainer.principle.batch[...] = trainer.backend.from_numpy(rows)
+    trainer.step(rate)
 
 
 def gradient_of(trainer, rows):
-    trainer.model.encode(CPU.from_numpy(rows), trainer.principle.batch)
+    trainer.principle.batch[...] = rows
+    trainer.model.encode(trainer.principle.batch)
     trainer.principle.gradient(trainer.gradient, trainer.random)
     return trainer.gradient.flat.astype(np.float64)
 

@@ -132,6 +132,7 @@ def test_settings_may_change_in_a_stream(estimator):
         assert rbm.set_params(**change).partial_fit(X).score(X) > before - 0.2
 
 
+@pytest.mark.filterwarnings("ignore:The model fits")  # A random model does fit badly.
 def test_training_goes_on_from_known_or_edited_parameters():
     model, X = random_gaussian(6, 3), data_for(GaussianBinaryRBM)
     rbm = as_estimator(model, learning_rate=1e-8).partial_fit(X)

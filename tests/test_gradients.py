@@ -4,13 +4,13 @@ import numpy as np
 import oracle
 import pytest
 from helpers import (
-    CPU,
     as_parameters,
     from_flat,
     gradient_of,
     make_trainer,
     random_binary,
     random_gaussian,
+    step,
     to_flat,
 )
 from numpy.testing import assert_allclose
@@ -106,7 +106,7 @@ def test_unscaled_step_is_ascent_in_the_papers_parameters():
 
     before = to_flat(vars(model).values())
     trainer = make_trainer(model, REAL_ROWS, coordinates="unscaled")
-    trainer.step(CPU.from_numpy(REAL_ROWS), 0.01)
+    step(trainer, REAL_ROWS, 0.01)
     after = to_flat(vars(from_flat(to_flat(trainer.result()), model)).values())
     assert_gradient((after - before) / 0.01, oracle.finite_differences(objective, before), 1e-4)
 
@@ -132,7 +132,7 @@ def test_centered_step_is_ascent_in_centered_parameters(model, rows, coordinates
     expected = oracle.finite_differences(
         lambda flat: from_flat(shifted(flat, -1), model).log_density(rows).mean(), before
     )
-    trainer.step(CPU.from_numpy(rows), 0.1)
+    step(trainer, rows, 0.1)
     assert_gradient((shifted(to_flat(trainer.result()), 1) - before) / 0.1, expected, 1e-4)
 
 
@@ -144,7 +144,7 @@ def test_updates_follow_the_textbook(optimizer):
     trainer = make_trainer(model, BINARY_ROWS, optimizer=optimizer, **settings)
     point, first, second, average, n_capped = to_flat(as_parameters(model)), 0, 0, 0, 0
     for t in range(1, 7):
-        trainer.step(CPU.from_numpy(BINARY_ROWS), rate)
+        step(trainer, BINARY_ROWS, rate)
         gradient = numerical_gradient(
             lambda m: m.log_density(BINARY_ROWS).mean() - 0.05 * (m.W**2).sum(),
             from_flat(point, model),

@@ -1,13 +1,19 @@
 """Compilation, its cache, and the direction of imports."""
 
 import os
+import pickle
 import re
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+from helpers import data_for, quick
+from numpy.testing import assert_array_equal
+
 import sklearn_grbm
+from sklearn_grbm._backends import get_backend
 
 PACKAGE = Path(sklearn_grbm.__file__).parent
 
@@ -17,8 +23,8 @@ from numba.core import event
 with event.install_recorder("numba:compile") as recorder:
     import sklearn_grbm
     print(len(recorder.buffer))
-    from sklearn_grbm._backends import BACKENDS
-    BACKENDS["cpu"].row_dots(*np.ones((2, 3, 3), np.float32))
+    from sklearn_grbm._backends import get_backend
+    get_backend("cpu").row_dots(*np.ones((2, 3, 3), np.float32))
     print(len(recorder.buffer))
 """
 
@@ -60,3 +66,26 @@ def test_imports_run_one_way():
     for folder, pattern in forbidden.items():
         for path in (PACKAGE / folder).rglob("*.py"):
             assert not re.search(rf"^(from|import) ({pattern})", path.read_text(), re.M), path
+
+
+def test_torch_is_not_imported_unasked(tmp_path):
+    assert run("import sys, sklearn_grbm; print(int('torch' in sys.modules))", tmp_path) == [0]
+
+
+def test_a_model_from_a_gpu_opens_without_torch(estimator, monkeypatch):
+    X = data_for(estimator)
+    rbm = quick(estimator).fit(X)
+    expected = rbm.transform(X)
+    monkeypatch.setitem(sys.modules, "torch", None)
+    get_backend.cache_clear()
+    opened = pickle.loads(pickle.dumps(rbm.set_params(device="cuda")))
+    for method in opened.fit, opened.transform:
+        with pytest.raises(ImportError, match=r"'gpu' extra.*set_params\(device='cpu'\)"):
+            method(X)
+    assert_array_equal(opened.set_params(device="cpu").transform(X), expected)
+
+
+@pytest.mark.parametrize("device", ["gpu", "cuda:", "cuda:-1", "CPU", 0, None])
+def test_unknown_device(estimator, device):
+    with pytest.raises(ValueError, match="device must be 'cpu', 'cuda'"):
+        quick(estimator, device=device).fit(data_for(estimator))

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from helpers import CPU
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from oracle import softplus
@@ -13,6 +13,7 @@ from scipy.special import expit
 from sklearn_grbm._backends.products import pairwise_softplus
 
 sizes = st.sampled_from([1, 2, 3, 7, 16, 33, 130])
+edges = st.sampled_from([1, 2, 7, 8, 9, 15, 16, 17, 63, 64, 65, 80, 131, 1030])
 scales = st.sampled_from([1e-3, 0.3, 3.0, 12.0, 100.0, 3000.0])
 
 
@@ -47,7 +48,8 @@ def test_linear_primitives(n_rows, width):
     assert_allclose([first, second], [u @ A, u @ A**2], **close)
     CPU.temper(left, tall, wide, other_wide, other_tall, out)
     assert_allclose(out, u[:, None] * A + s + np.outer(v, t - s), **close)
-    CPU.scale_columns(left, wide, out)
+    out[...] = left
+    CPU.scale_columns(out, wide)
     CPU.add_bias(out, other_wide)
     assert_allclose(out, A * s + t, **close)
     CPU.add_and_project(left, right, tall, wide, first, other_tall, second)
@@ -60,7 +62,7 @@ def test_linear_primitives(n_rows, width):
 
 
 @pytest.mark.parametrize("scale", [1e-3, 0.3, 1.5, 4.0, 12.0, 100.0, 3000.0])
-@pytest.mark.parametrize(("n_bits", "n_units"), [(1, 1), (8, 3), (13, 70), (8, 700)])
+@pytest.mark.parametrize(("n_bits", "n_units"), [(1, 1), (8, 3), (13, 70), (8, 700), (67, 32)])
 @pytest.mark.parametrize("one_sided", [False, True])
 def test_flip_kernels(n_bits, n_units, scale, one_sided):
     rng = np.random.default_rng(0)
@@ -113,14 +115,14 @@ def test_bits_have_their_probabilities_also_in_place():
     np.testing.assert_array_equal(probability, bits)
 
 
-@given(sizes, sizes, st.sampled_from([0, 0.05, 0.2, 1]))
-def test_bits_matmul(n_bits, width, density):
+@settings(max_examples=200)
+@given(*[edges] * 3, st.sampled_from([0, 0.05, 0.5, 0.9, 1]), st.booleans(), st.booleans())
+def test_bits_matmul(n_rows, n_bits, width, density, flip_left, flip_right):
     rng = np.random.default_rng(0)
-    bits, (matrix, exact) = (
-        CPU.from_numpy(rng.random((200, n_bits)) < density),
-        normal(rng, width, n_bits),
-    )
-    out, workspace = CPU.zeros(200, width) + 9, CPU.bits_workspace(n_bits, width)
-    for _ in range(2):
-        CPU.bits_matmul(bits, matrix.T, out, workspace)
-    assert_allclose(out, bits @ exact.T, atol=1e-4)
+    bits, matrix = rng.random((n_rows, n_bits)) < density, rng.normal(size=(n_bits, width))
+    left = CPU.from_numpy(bits.T).T if flip_left else CPU.from_numpy(bits)
+    right = CPU.from_numpy(matrix.T).T if flip_right else CPU.from_numpy(matrix)
+    fenced = CPU.zeros(n_rows + 2, width) + 9
+    CPU.bits_matmul(left, right, fenced[1:-1])
+    assert_allclose(fenced[1:-1], bits @ matrix, atol=2e-4)
+    assert (fenced[[0, -1]] == 9).all()

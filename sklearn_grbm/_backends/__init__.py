@@ -1,8 +1,6 @@
 """Array primitives, one set per kind of hardware. Nothing here knows of RBM training."""
 
-from .cpu import CPUBackend
+from .devices import DEVICE_NAMES, get_backend
 from .interface import Array, Backend
 
-__all__ = ["BACKENDS", "Array", "Backend"]
-
-BACKENDS: dict[str, Backend] = {"cpu": CPUBackend()}
+__all__ = ["DEVICE_NAMES", "Array", "Backend", "get_backend"]

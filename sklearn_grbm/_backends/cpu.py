@@ -1,16 +1,21 @@
-"""The default back end: NumPy's BLAS for matrix products, numba kernels for the rest."""
+"""The default back end: NumPy's BLAS for products of real matrices, numba kernels for the rest."""
 
+import operator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy import float32, ndarray
+from scipy.special import expit
 
-from . import kernels, products
+from . import bits, hashing, kernels, products
+from .threads import spread
 
 
 class CPUBackend:
     """Implements ``interface.Backend`` on NumPy arrays."""
 
+    is_host = True
     xp: Any = np
 
     zeros = staticmethod(products.aligned_zeros)
@@ -25,6 +30,8 @@ class CPUBackend:
     blend = staticmethod(kernels.blend)
     add_and_project = staticmethod(kernels.add_and_project)
     ascend = staticmethod(kernels.ascend)
+    sweep = staticmethod(kernels.sweep)
+    random_stream = staticmethod(hashing.first_counter)
 
     def from_numpy(self, values: ndarray) -> ndarray:
         if values.dtype.kind in "iu":
@@ -39,23 +46,25 @@ class CPUBackend:
     def to_numpy(self, values: ndarray) -> ndarray:
         return values.copy()
 
-    def random_stream(self, seed: int) -> ndarray:
-        return np.random.SeedSequence(seed).generate_state(1, np.uint64)
+    def spare_cells(self) -> int:
+        return 0
 
-    def bits_workspace(self, n_bits: int, width: int) -> ndarray | None:
-        """Adding up rows pays only while the matrix stays in the second-level cache."""
-        small = n_bits * width <= 2**18
-        return products.aligned_zeros(n_bits + 2, -(-width // 16) * 16) if small else None
+    def take_rows(self, matrix: ndarray, positions: ndarray, out: ndarray) -> None:
+        matrix.take(positions, 0, out, "clip")  # The default mode would go through a buffer.
 
-    def bits_matmul(
-        self, bits: ndarray, matrix: ndarray, out: ndarray, workspace: ndarray | None
-    ) -> None:
-        # A set bit costs 2.5 times what BLAS spends on one, and the copy as much as 30 rows.
-        if workspace is None or 2.5 * kernels.count_nonzero(bits) + 30 * len(matrix) > bits.size:
-            np.matmul(bits, matrix, out=out)
-            return
-        workspace[: len(matrix), : matrix.shape[1]] = matrix
-        kernels.sum_chosen_rows(bits, workspace, workspace[-1], out)
+    def replayer(self) -> Callable[[Callable[[], None]], None]:
+        return operator.call
+
+    def logistic_map(self, filters: ndarray, bias: ndarray) -> Callable[[ndarray], ndarray]:
+        return lambda rows: expit(rows @ filters.T + bias)
+
+    def bits_matmul(self, left: ndarray, right: ndarray, out: ndarray) -> None:
+        words = bits.pack_rows(left) if left.flags.c_contiguous else bits.pack_columns(left.T)
+        transposed = not right.flags.c_contiguous
+        n_strips, work = -(-out.shape[1] // bits.SIDE), (20 + len(left) / 4) * right.size
+        spread(
+            bits.multiply, n_strips, work, words, right.T if transposed else right, transposed, out
+        )
 
     def softplus_sum(self, logits: ndarray) -> ndarray:
         out = np.empty(len(logits))
@@ -72,18 +81,6 @@ class CPUBackend:
         kernels.column_dots(left, right, out)
         return out
 
-    def sweep(
-        self,
-        state: ndarray,
-        field: ndarray,
-        coupling: ndarray,
-        base: ndarray,
-        bias: ndarray,
-        beta: ndarray,
-        random: ndarray,
-    ) -> None:
-        kernels.sweep(state, field, coupling, base, bias, beta, random, np.empty_like(bias))
-
     def flip_workspace(self, n_rows: int, n_bits: int, n_units: int) -> products.FlipWorkspace:
         return products.FlipWorkspace(n_rows, n_bits, n_units)
 
@@ -95,10 +92,10 @@ class CPUBackend:
         out: ndarray,
         workspace: products.FlipWorkspace,
     ) -> None:
-        tables = workspace.on, workspace.off, workspace.blocks
-        products.prepare_flips(logits, weights, *tables)
-        workspace.inputs = (signs, logits, weights, *tables, workspace.factors)
-        products.flip_softplus(*workspace.inputs, out)
+        products.prepare_flips(signs, logits, workspace.on, workspace.off, workspace.is_set)
+        workspace.inputs = logits, weights, workspace.on, workspace.off, workspace.is_set
+        n_tiles, work = -(-len(weights) // products.BITS_PER_TILE), 2 * len(signs) * weights.size
+        spread(products.flip_softplus, n_tiles, work, *workspace.inputs, out)
 
     def flip_softplus_gradient(
         self,
@@ -107,9 +104,13 @@ class CPUBackend:
         weight_gradient: ndarray,
         workspace: products.FlipWorkspace,
     ) -> None:
-        totals = workspace.row_totals
-        np.multiply(workspace.on, -slopes.sum(axis=1, keepdims=True), out=totals)
-        products.flip_softplus_gradient(
-            *workspace.inputs, slopes, totals, workspace.bit_totals, weight_gradient
+        spread(
+            products.flip_softplus_gradient,
+            workspace.on.shape[1] // products.SIDE,
+            5 * len(slopes) * weight_gradient.size,
+            *workspace.inputs,
+            slopes,
+            slopes.sum(axis=1),
+            logit_gradient,
+            weight_gradient,
         )
-        logit_gradient[...] = totals[:, : logit_gradient.shape[1]]

@@ -1,5 +1,6 @@
 """What a back end must provide."""
 
+from collections.abc import Callable
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
@@ -12,9 +13,12 @@ class Backend(Protocol):
     """The primitives that the algorithms are written in.
 
     Arrays are C-contiguous float32 unless stated. Results go into buffers that the caller
-    owns. All that changes from one call to the next (``random``, ``constants``, ``share``,
+    owns. All that changes from one call to the next (``random``, ``rate``, ``share``,
     ``beta``) is held in arrays, so that a device can record a step once and replay it.
     """
+
+    is_host: bool
+    """Whether arrays are NumPy's own, so that reading one waits for nothing."""
 
     xp: Any
     """Namespace of NumPy-style functions: ``exp``, ``where``, ``matmul(out=)`` and so on."""
@@ -26,10 +30,27 @@ class Backend(Protocol):
         """Copy to the device; floats and booleans become float32, integers stay."""
 
     def upload(self, values: np.ndarray) -> Array:
-        """Make float32 rows available on the device, without a copy if possible."""
+        """Hand float32 rows or int64 positions over to the device, without waiting for it."""
 
     def to_numpy(self, values: Array) -> np.ndarray:
         """Copy to the host."""
+
+    def spare_cells(self) -> int:
+        """Return how many float32 numbers a copy of the data may take on the device."""
+
+    def take_rows(self, matrix: Array, positions: Array, out: Array) -> None:
+        """``out = matrix[positions]``."""
+
+    def replayer(self) -> Callable[[Callable[[], None]], None]:
+        """Return a function that runs a step, and must be given the same step on every call.
+
+        It may record the step's operations and replay those, without running its Python code.
+        """
+
+    def logistic_map(
+        self, filters: np.ndarray, bias: np.ndarray
+    ) -> Callable[[np.ndarray], np.ndarray]:
+        """Return the map ``expit(rows @ filters.T + bias)``, from host to host and in float64."""
 
     def random_stream(self, seed: int) -> Array:
         """Return the counter that the drawing primitives take as ``random`` and advance."""
@@ -40,11 +61,8 @@ class Backend(Protocol):
     def add_normal(self, values: Array, random: Array) -> None:
         """Add standard normal noise in place."""
 
-    def bits_workspace(self, n_bits: int, width: int) -> Any:
-        """Allocate what ``bits_matmul`` needs for a matrix of this shape."""
-
-    def bits_matmul(self, bits: Array, matrix: Array, out: Array, workspace: Any) -> None:
-        """``out = bits @ matrix`` for zeros and ones; ``matrix`` may be a transposed view."""
+    def bits_matmul(self, left: Array, right: Array, out: Array) -> None:
+        """``out = left @ right`` for a ``left`` of 0 and 1. Either may be a transposed view."""
 
     def sigmoid(self, field: Array, bias: Array) -> None:
         """``field = expit(field + bias)``."""
@@ -69,8 +87,8 @@ class Backend(Protocol):
     def scale_rows(self, values: Array, weight: Array, total: Array) -> None:
         """``values *= weight[:, None]``, and ``total`` gets its column sums."""
 
-    def scale_columns(self, values: Array, factor: Array, out: Array) -> None:
-        """``out = values * factor``."""
+    def scale_columns(self, values: Array, factor: Array) -> None:
+        """``values *= factor``."""
 
     def add_bias(self, field: Array, bias: Array) -> None:
         """``field += bias``."""
@@ -101,11 +119,14 @@ class Backend(Protocol):
         right: Array,
         first: Array,
         second: Array,
-        constants: Array,
+        rate: Array,
+        scale: float,
+        momentum: float,
+        share: float,
     ) -> None:
         """Turn a gradient matrix into an update, in place and in one pass over memory.
 
-        With ``rate, scale, momentum, share = constants``::
+        ``rate`` holds one number::
 
             g = scale * (gradient - left.T @ right[:2] + right[2] * values)
             second += share * (g**2 + 1e-16 - second)      # if share > 0

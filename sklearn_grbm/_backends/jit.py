@@ -15,6 +15,8 @@ import numpy as np
 from numba.extending import intrinsic
 from numpy import float32, int32, uint32, uint64
 
+from .hashing import KEY_FIRST, KEY_SECOND, SCRAMBLE_FIRST, SCRAMBLE_SECOND, STREAM_STEP
+
 ZERO, HALF, ONE, TWO = float32(0), float32(0.5), float32(1), float32(2)
 _LOG_2 = float32(np.log(2))
 _SQRT_HALF_BITS = int(float32(np.sqrt(0.5)).view(int32))
@@ -33,11 +35,15 @@ def kernel(function: Callable[..., Any]) -> Any:
 
 
 def inlined(function: Callable[..., Any]) -> Any:
-    """Compile a scalar helper into its callers, keeping the order of its operations."""
+    """Compile a helper into its callers, keeping the order of its operations.
+
+    It cannot allocate, and so spares its arrays the atomic reference counts.
+    """
     return numba.njit(
         fastmath=_FAST_MATH - {"reassoc"},
         error_model="numpy",
         forceinline=True,
+        _nrt=False,
         no_cpython_wrapper=True,
         no_cfunc_wrapper=True,
     )(function)
@@ -102,19 +108,18 @@ def softplus(x: float32) -> float32:
 
 @inlined
 def next_key(random: np.ndarray) -> uint64:
-    """Advance a stream by one step of SplitMix64 (Steele, Lea & Flood 2014)."""
-    random[0] += uint64(0x9E3779B97F4A7C15)
+    """Advance a stream, as ``hashing`` describes."""
+    random[0] += uint64(STREAM_STEP)
     key = random[0]
-    key = (key ^ (key >> uint64(30))) * uint64(0xBF58476D1CE4E5B9)
-    key = (key ^ (key >> uint64(27))) * uint64(0x94D049BB133111EB)
+    key = (key ^ (key >> uint64(30))) * uint64(KEY_FIRST)
+    key = (key ^ (key >> uint64(27))) * uint64(KEY_SECOND)
     return key ^ (key >> uint64(31))
 
 
 @inlined
 def _scramble(x: uint32) -> uint32:
-    """A bijection of 32 bits, with the constants of MurmurHash3's finaliser."""
-    x = uint32(uint32(x ^ (x >> uint32(16))) * uint32(0x85EBCA6B))
-    x = uint32(uint32(x ^ (x >> uint32(13))) * uint32(0xC2B2AE35))
+    x = uint32(uint32(x ^ (x >> uint32(16))) * uint32(SCRAMBLE_FIRST))
+    x = uint32(uint32(x ^ (x >> uint32(13))) * uint32(SCRAMBLE_SECOND))
     return uint32(x ^ (x >> uint32(16)))
 
 
@@ -137,3 +142,11 @@ def normal_pair(radius_key: uint64, angle_key: uint64, index: int) -> tuple[floa
     even = float32(-1 / 720) + q * (float32(1 / 40320) - q * float32(1 / 3628800))
     cosine = ONE + q * (-HALF + q * (float32(1 / 24) + q * even))
     return radius * TWO * sine * cosine, radius * (ONE - TWO * sine * sine)
+
+
+@kernel
+def aligned_scratch(size: int) -> np.ndarray:
+    """Allocate float32 zeros that start on a cache line, inside a kernel."""
+    raw = np.zeros(size + 16, float32)
+    start = (64 - np.int64(raw.ctypes.data % 64)) // 4
+    return raw[start : start + size]

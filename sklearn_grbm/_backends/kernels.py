@@ -53,11 +53,11 @@ def add_normal(values: ndarray, random: ndarray) -> None:
 
 
 @kernel
-def scale_columns(values: ndarray, factor: ndarray, out: ndarray) -> None:
+def scale_columns(values: ndarray, factor: ndarray) -> None:
     prefer_wide_vectors()
     for n in range(values.shape[0]):
         for k in range(values.shape[1]):
-            out[n, k] = values[n, k] * factor[k]
+            values[n, k] *= factor[k]
 
 
 @kernel
@@ -179,10 +179,13 @@ def ascend(
     right: ndarray,
     first: ndarray,
     second: ndarray,
-    constants: ndarray,
+    rates: ndarray,
+    gain: float,
+    decay: float,
+    newest: float,
 ) -> None:
     prefer_wide_vectors()
-    rate, scale, momentum, share = constants[0], constants[1], constants[2], constants[3]
+    rate, scale, momentum, share = rates[0], float32(gain), float32(decay), float32(newest)
     for n in range(gradient.shape[0]):
         a, b = left[0, n], left[1, n]
         for k in range(gradient.shape[1]):
@@ -200,42 +203,6 @@ def ascend(
 
 
 @kernel
-def count_nonzero(values: ndarray) -> int:
-    prefer_wide_vectors()
-    total = ZERO
-    flat = values.reshape(-1)
-    for i in range(flat.size):
-        total += ONE if flat[i] != 0 else ZERO
-    return int(total)
-
-
-@kernel
-def sum_chosen_rows(bits: ndarray, table: ndarray, total: ndarray, out: ndarray) -> None:
-    """``out = bits @ table``, where ``table`` has padded rows and ends with a row of zeros."""
-    prefer_wide_vectors()
-    n_bits = bits.shape[1]
-    chosen = np.empty(n_bits + 8, np.uint32)
-    for n in range(bits.shape[0]):
-        count = np.uint64(0)
-        for j in range(n_bits):
-            chosen[count] = j
-            count += np.uint64(bits[n, j] != 0)
-        for i in range(np.uint64(8)):
-            chosen[count + i] = n_bits
-        for k in range(total.size):
-            total[k] = ZERO
-        for i in range(0, np.int64(count), 8):
-            a, b, c, d = chosen[i], chosen[i + 1], chosen[i + 2], chosen[i + 3]
-            e, f, g, h = chosen[i + 4], chosen[i + 5], chosen[i + 6], chosen[i + 7]
-            for k in range(total.size):
-                total[k] += (table[a, k] + table[b, k] + table[c, k] + table[d, k]) + (
-                    table[e, k] + table[f, k] + table[g, k] + table[h, k]
-                )
-        for k in range(out.shape[1]):
-            out[n, k] = total[k]
-
-
-@kernel
 def sweep(
     state: ndarray,
     field: ndarray,
@@ -244,14 +211,13 @@ def sweep(
     bias: ndarray,
     beta: ndarray,
     random: ndarray,
-    threshold: ndarray,
 ) -> None:
     prefer_wide_vectors()
-    n_bits = state.shape[1]
+    key, n_bits, threshold = next_key(random), state.shape[1], np.empty_like(bias)
     for n in range(state.shape[0]):
-        key, row_beta = next_key(random), beta[n]
+        row_beta = beta[n]
         for j in range(n_bits):
-            u = uniform(key, j)
+            u = uniform(key, n * n_bits + j)
             threshold[j] = log(u / (ONE - u)) - base[j] - row_beta * (bias[j] - base[j])
         for j in range(n_bits):
             if (row_beta * field[n, j] > threshold[j]) != (state[n, j] > HALF):

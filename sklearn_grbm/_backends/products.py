@@ -9,27 +9,32 @@ import math
 import numpy as np
 from numpy import float32, ndarray, uint64
 
-from .jit import ONE, ZERO, exp, expit, kernel, log, prefer_wide_vectors, softplus
+from .jit import ONE, ZERO, aligned_scratch, exp, expit, kernel, log, prefer_wide_vectors, softplus
+from .vectors import LANES, copy_run, lane_product, load, splat, store
 
 # A product is cut into blocks whose exponent cannot pass these.
 _FLOAT32_EXPONENT, _FLOAT64_EXPONENT = 84.0, 690.0
-_LARGEST_WEIGHT = 20.0  # With a larger one, clipped logits would show.
-_PADDING = 64  # Units are padded with neutral factors, so that no loop has a remainder.
-_TILE = 4  # Rows of weights that are handled together, while the batch passes by.
+_LARGEST_WEIGHT = float32(20)  # With a larger one, clipped logits would show.
+
+BITS_PER_TILE = 4
+"""Rows of weights that the value handles together, while the batch passes by."""
+
+SIDE = 2 * LANES
+"""The side of the squares of weights that the gradient handles together."""
 
 
 class FlipWorkspace:
-    """Buffers that the value and the gradient of ``flip_softplus`` share."""
+    """Buffers that the value and the gradient of ``flip_softplus`` share.
+
+    Units are padded with neutral factors and bits with zero slopes, so no loop has a remainder.
+    """
 
     def __init__(self, n_rows: int, n_bits: int, n_units: int) -> None:
-        width = -(-n_units // _PADDING) * _PADDING
+        height, width = (-(-size // SIDE) * SIDE for size in (n_bits, n_units))
         self.on = aligned_zeros(n_rows, width)
         self.off = aligned_zeros(n_rows, width)
         self.off += 1
-        self.row_totals = aligned_zeros(n_rows, width)
-        self.factors = aligned_zeros(2 * _TILE, width)
-        self.bit_totals = aligned_zeros(_TILE, width)
-        self.blocks = np.zeros(-(-n_bits // _TILE), np.int64)
+        self.is_set = np.zeros((n_rows, height), np.uint8)
         self.inputs: tuple[ndarray, ...] = ()
 
 
@@ -42,143 +47,193 @@ def aligned_zeros(*shape: int) -> ndarray:
 
 
 @kernel
-def _largest_exponent(weights: ndarray, start: int, block: int) -> float:
-    """The most that any block of a tile's rows can add to, or take from, a log-product."""
-    largest = 0.0
-    for d in range(start, min(start + _TILE, len(weights))):
-        for first in range(0, weights.shape[1], block):
-            total = size = n_large = ZERO
-            for k in range(uint64(first), uint64(min(first + block, weights.shape[1]))):
-                total += weights[d, k]
-                size += abs(weights[d, k])
-                n_large += ONE if abs(weights[d, k]) > float32(_LARGEST_WEIGHT) else ZERO
-            largest = max(
-                largest, float(size + abs(total)) / 2 + float(n_large) * _FLOAT32_EXPONENT
-            )
-    return largest
-
-
-@kernel
 def prepare_flips(
-    logits: ndarray, weights: ndarray, on: ndarray, off: ndarray, blocks: ndarray
+    signs: ndarray, logits: ndarray, on: ndarray, off: ndarray, is_set: ndarray
 ) -> None:
-    """Fill in p, q and each tile's block length, which is 0 if products will not do."""
     prefer_wide_vectors()
     for n in range(logits.shape[0]):
         for k in range(logits.shape[1]):
             odds = exp(logits[n, k])
             off[n, k] = ONE / (ONE + odds)
             on[n, k] = odds / (ONE + odds)
-    for tile in range(len(blocks)):
-        block = on.shape[1]
-        while block and _largest_exponent(weights, tile * _TILE, block) >= _FLOAT32_EXPONENT:
-            block = block // (2 * _PADDING) * _PADDING
-        blocks[tile] = block
+        for d in range(signs.shape[1]):
+            is_set[n, d] = signs[n, d] < 0
 
 
 @kernel
-def _exponentiate(weights: ndarray, start: int, factors: ndarray) -> None:
-    """Row 2t of ``factors`` gets exp(weights[start + t]), and the next row its reciprocal."""
+def _block_length(weights: ndarray, top: int, bottom: int, width: int) -> int:
+    """How many factors of these rows can be multiplied safely; 0 if products will not do."""
     prefer_wide_vectors()
-    for t in range(_TILE):
-        for k in range(weights.shape[1]):
-            factor = exp(weights[start + t, k])
-            factors[2 * t, k] = factor
-            factors[2 * t + 1, k] = ONE / factor
+    block, d, first = width, top, 0
+    while block and d < bottom:
+        total = size = n_large = ZERO
+        for k in range(uint64(first), uint64(min(first + block, weights.shape[1]))):
+            weight = weights[uint64(d), k]
+            total += weight
+            size += abs(weight)
+            n_large += ONE if abs(weight) > _LARGEST_WEIGHT else ZERO
+        first += block
+        if n_large:
+            block = 0
+        elif size + abs(total) >= 2 * _FLOAT32_EXPONENT:
+            block, d, first = block // (2 * LANES) * LANES, top, 0
+        elif first >= width:
+            d, first = d + 1, 0
+    return block
 
 
 @kernel
 def flip_softplus(
-    signs: ndarray,
     logits: ndarray,
     weights: ndarray,
     on: ndarray,
     off: ndarray,
-    blocks: ndarray,
-    factors: ndarray,
+    is_set: ndarray,
     out: ndarray,
+    first: int,
+    last: int,
 ) -> None:
+    """Fill the tiles from ``first`` to ``last``."""
     prefer_wide_vectors()
-    (n_rows, n_bits), width = signs.shape, on.shape[1]
-    for tile in range(len(blocks)):
-        d, block = tile * _TILE, blocks[tile]
-        if not block or d + _TILE > n_bits:
+    (n_rows, width), (n_bits, n_units) = on.shape, weights.shape
+    factors = aligned_scratch(2 * BITS_PER_TILE * width)
+    products, logs = (
+        aligned_scratch(BITS_PER_TILE * n_rows),
+        aligned_scratch(BITS_PER_TILE * n_rows),
+    )
+    for d in range(first * BITS_PER_TILE, last * BITS_PER_TILE, BITS_PER_TILE):
+        height = min(BITS_PER_TILE, n_bits - d)
+        block = _block_length(weights, d, d + height, width)
+        if not block:
             for n in range(n_rows):
-                for bit in range(d, min(d + _TILE, n_bits)):
-                    sign, total = signs[n, bit], 0.0
-                    for k in range(weights.shape[1]):
+                for bit in range(d, d + height):
+                    sign, total = -ONE if is_set[n, bit] else ONE, 0.0
+                    for k in range(n_units):
                         logit = logits[n, k]
                         total += softplus(logit + sign * weights[bit, k]) - softplus(logit)
                     out[n, bit] = total
             continue
-        _exponentiate(weights, d, factors)
+        for t in range(height):
+            for k in range(n_units):
+                factor = exp(weights[d + t, k])
+                factors[uint64(2 * t * width + k)] = factor
+                factors[uint64((2 * t + 1) * width + k)] = ONE / factor
+        for start in range(0, width, block):
+            for n in range(n_rows):
+                e0, e1 = is_set[n, d] * width, (2 + is_set[n, d + 1]) * width
+                e2, e3 = (4 + is_set[n, d + 2]) * width, (6 + is_set[n, d + 3]) * width
+                p0 = p1 = p2 = p3 = splat(ONE)
+                for k in range(start, min(start + block, width), LANES):
+                    p, q = load(on, n * width + k), load(off, n * width + k)
+                    p0 *= q + p * load(factors, e0 + k)
+                    p1 *= q + p * load(factors, e1 + k)
+                    p2 *= q + p * load(factors, e2 + k)
+                    p3 *= q + p * load(factors, e3 + k)
+                products[4 * n], products[4 * n + 1] = lane_product(p0), lane_product(p1)
+                products[4 * n + 2], products[4 * n + 3] = lane_product(p2), lane_product(p3)
+            for i in range(logs.size):
+                logs[i] = log(products[i]) + (logs[i] if start else ZERO)
         for n in range(n_rows):
-            e0, e1 = 0 + (signs[n, d] < 0), 2 + (signs[n, d + 1] < 0)
-            e2, e3 = 4 + (signs[n, d + 2] < 0), 6 + (signs[n, d + 3] < 0)
-            log0 = log1 = log2 = log3 = ZERO
-            first = 0
-            while first < width:
-                product0 = product1 = product2 = product3 = ONE
-                for k in range(uint64(first), uint64(min(first + block, width))):
-                    p, q = on[n, k], off[n, k]
-                    product0 *= q + p * factors[e0, k]
-                    product1 *= q + p * factors[e1, k]
-                    product2 *= q + p * factors[e2, k]
-                    product3 *= q + p * factors[e3, k]
-                log0, log1 = log0 + log(product0), log1 + log(product1)
-                log2, log3 = log2 + log(product2), log3 + log(product3)
-                first += block
-            out[n, d], out[n, d + 1], out[n, d + 2], out[n, d + 3] = log0, log1, log2, log3
+            for t in range(height):
+                out[n, d + t] = logs[4 * n + t]
+
+
+# A square's table has a row for each bit and each of its two values. The row holds the factors
+# of the square's units, and then the sums that the batch's rows with that value add to.
+_ROW = 2 * SIDE
+
+
+@kernel
+def _fill_table(square: ndarray, table: ndarray) -> bool:
+    """Move a square of weights into the table, and say whether its factors can be used."""
+    prefer_wide_vectors()
+    n_large = ZERO
+    for i in range(SIDE * SIDE):
+        n_large += ONE if abs(square[i]) > _LARGEST_WEIGHT else ZERO
+        square[i] = exp(square[i])
+    for t in range(SIDE):
+        for k in range(0, SIDE, LANES):
+            factor, at = load(square, t * SIDE + k), 2 * t * _ROW + k
+            store(table, at, splat(ONE) / factor)
+            store(table, at + _ROW, factor)
+            store(table, at + SIDE, splat(ZERO))
+            store(table, at + _ROW + SIDE, splat(ZERO))
+            store(square, t * SIDE + k, splat(ZERO))
+    return not n_large
 
 
 @kernel
 def flip_softplus_gradient(
-    signs: ndarray,
     logits: ndarray,
     weights: ndarray,
     on: ndarray,
     off: ndarray,
-    blocks: ndarray,
-    factors: ndarray,
+    is_set: ndarray,
     slopes: ndarray,
-    row_totals: ndarray,
-    bit_totals: ndarray,
+    slope_totals: ndarray,
+    logit_gradient: ndarray,
     weight_gradient: ndarray,
+    first: int,
+    last: int,
 ) -> None:
-    """Sum ``slopes * expit(logits + signs * weights)`` over bits and, signed, over rows."""
+    """Sum ``slopes * expit(logits + signs * weights)`` each way, for these strips of units."""
     prefer_wide_vectors()
-    n_rows, n_bits = signs.shape
-    for tile in range(len(blocks)):
-        d = tile * _TILE
-        n_in_tile = min(_TILE, n_bits - d)
-        if not blocks[tile] or n_in_tile < _TILE:
+    (n_rows, width), (n_bits, n_units) = on.shape, weights.shape
+    table, square = aligned_scratch(2 * SIDE * _ROW), aligned_scratch(SIDE * SIDE)
+    # What a square reads of the batch is copied together, so that it streams through the cache.
+    totals, chances = aligned_scratch(n_rows * SIDE), aligned_scratch(2 * n_rows * SIDE)
+    bit_slopes, rows = aligned_scratch(is_set.size), np.zeros(is_set.size, np.uint16)
+    for top in range(0, n_bits, SIDE):
+        for n in range(n_rows):
+            at = top * n_rows + n * SIDE
+            copy_run(slopes, n * n_bits + top, bit_slopes, at, min(SIDE, n_bits - top))
+            for t in range(SIDE):
+                rows[uint64(at + t)] = (2 * t + is_set[n, uint64(top + t)]) * _ROW
+    for left in range(first * SIDE, last * SIDE, SIDE):
+        n_columns = min(SIDE, n_units - left)
+        for n in range(n_rows):
+            copy_run(on, n * width + left, chances, 2 * n * SIDE, SIDE)
+            copy_run(off, n * width + left, chances, (2 * n + 1) * SIDE, SIDE)
+        for top in range(0, n_bits, SIDE):
+            height = min(SIDE, n_bits - top)
+            for t in range(height):
+                copy_run(weights, (top + t) * n_units + left, square, t * SIDE, n_columns)
+            is_small = _fill_table(square, table)
             for n in range(n_rows):
-                for t in range(n_in_tile):
-                    sign, slope = signs[n, d + t], slopes[n, d + t]
-                    for k in range(weights.shape[1]):
-                        term = slope * expit(logits[n, k] + sign * weights[d + t, k])
-                        row_totals[n, k] += term
-                        bit_totals[t, k] += sign * term
-        else:
-            _exponentiate(weights, d, factors)
-            for n in range(n_rows):
-                for t in range(0, _TILE, 2):  # Two bits share one division.
-                    sign0, sign1 = signs[n, d + t], signs[n, d + t + 1]
-                    slope0, slope1 = slopes[n, d + t], slopes[n, d + t + 1]
-                    e0, e1 = 2 * t + (sign0 < 0), 2 * t + 2 + (sign1 < 0)
-                    for k in range(on.shape[1]):
-                        p, q = on[n, k], off[n, k]
-                        up0, up1 = p * factors[e0, k], p * factors[e1, k]
-                        inverse = ONE / ((q + up0) * (q + up1))
-                        term0 = slope0 * up0 * (q + up1) * inverse
-                        term1 = slope1 * up1 * (q + up0) * inverse
-                        row_totals[n, k] += term0 + term1
-                        bit_totals[t, k] += sign0 * term0
-                        bit_totals[t + 1, k] += sign1 * term1
-        for t in range(n_in_tile):
-            for k in range(weights.shape[1]):
-                weight_gradient[d + t, k] = bit_totals[t, k]
-                bit_totals[t, k] = ZERO
+                at = top * n_rows + n * SIDE
+                if not is_small:
+                    for t in range(height):
+                        sign, row = -ONE if is_set[n, top + t] else ONE, rows[at + t] + SIDE
+                        for k in range(n_columns):
+                            unit = uint64(left + k)
+                            moved = logits[n, unit] + sign * weights[top + t, unit]
+                            term = bit_slopes[at + t] * expit(moved)
+                            totals[uint64(n * SIDE + k)] += term
+                            table[uint64(row + k)] += term
+                    continue
+                for k in range(0, SIDE, LANES):
+                    p, q = load(chances, 2 * n * SIDE + k), load(chances, (2 * n + 1) * SIDE + k)
+                    total = load(totals, n * SIDE + k)
+                    for d in range(at, at + height, 2):  # Two bits share one division.
+                        a, b = rows[uint64(d)] + k, rows[uint64(d + 1)] + k
+                        of_a, of_b = p + q * load(table, a), p + q * load(table, b)
+                        inverse = p / (of_a * of_b)
+                        for_a = splat(bit_slopes[uint64(d)]) * of_b
+                        for_b = splat(bit_slopes[uint64(d + 1)]) * of_a
+                        store(table, a + SIDE, load(table, a + SIDE) + for_a * inverse)
+                        store(table, b + SIDE, load(table, b + SIDE) + for_b * inverse)
+                        total += (for_a + for_b) * inverse
+                    store(totals, n * SIDE + k, total)
+            for t in range(height):
+                for at in range(2 * t * _ROW + SIDE, (2 * t + 1) * _ROW, LANES):
+                    store(table, at, load(table, at) - load(table, at + _ROW))
+                at = (top + t) * n_units + left
+                copy_run(table, 2 * t * _ROW + SIDE, weight_gradient, at, n_columns)
+        for n in range(n_rows):
+            for k in range(n_columns):
+                at, unit = n * SIDE + k, uint64(left + k)
+                logit_gradient[n, unit] = totals[uint64(at)] - on[n, unit] * slope_totals[n]
+                totals[uint64(at)] = ZERO
 
 
 @kernel

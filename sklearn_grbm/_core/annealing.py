@@ -115,8 +115,9 @@ class Annealer:
         chains = best_chains(self.model, self.base, hidden)
         random = self.backend.random_stream(int(rng.integers(2**63)))
         beta = self.backend.from_numpy(np.ones(len(hidden)))
+        replay = self.backend.replayer()
         for _ in range(n_steps):
-            chains.move(beta, random)
+            replay(lambda: chains.move(beta, random))
         return chains
 
     def _anneal(
@@ -125,16 +126,23 @@ class Annealer:
         """Return each chain's log weight, and the spread of each step's log-ratio."""
         backend, n_chains = self.backend, len(chains.hidden)
         random = backend.random_stream(int(rng.integers(2**63)))
-        start, end = backend.zeros(n_chains), backend.zeros(n_chains)
+        start, end, ratio = (backend.zeros(n_chains) for _ in range(3))
+        start[...], replay = float(betas[0]), backend.replayer()
+
+        def advance() -> None:
+            ratio[...] = chains.log_ratio(start, end)
+            chains.move(end, random)
+            start[...] = end
+
         log_weight, spread = np.zeros(n_chains), np.empty(len(betas) - 1)
         for first in range(0, len(spread), _REFRESH_INTERVAL):
             steps = range(first, min(first + _REFRESH_INTERVAL, len(spread)))
             ratios = backend.zeros(len(steps), n_chains)
             chains.refresh()
             for step in steps:
-                start[...], end[...] = float(betas[step]), float(betas[step + 1])
-                ratios[step - first] = chains.log_ratio(start, end)
-                chains.move(end, random)
+                end[...] = float(betas[step + 1])
+                replay(advance)
+                ratios[step - first] = ratio
             block = backend.to_numpy(ratios).astype(np.float64)
             log_weight += block.sum(axis=0)
             spread[steps] = block.std(axis=1)
@@ -215,7 +223,7 @@ class Annealer:
         for _ in range(n_steps):
             model.visible_field(hidden, visible)
             model.visible_mean(visible, model.visible_bias)
-            model.hidden_probability(visible, hidden)
+            model.hidden_mean_field(visible, hidden)
         model.visible_field(hidden, visible)
         visible += model.visible_bias
         mean = np.clip(backend.to_numpy(hidden).astype(np.float64), 0, 1)

@@ -14,8 +14,11 @@ class BinaryRBM(RBM):
 
     has_sigma = False
 
-    def encode(self, rows: Array, out: Array) -> None:
-        out[...] = rows
+    def multiply_states(self, states: Array, other: Array, out: Array) -> None:
+        self.backend.bits_matmul(states, other, out)
+
+    def encode(self, rows: Array) -> None:
+        """Bits are their own coordinates."""
 
     def visible_mean(self, field: Array, bias: Array) -> None:
         self.backend.sigmoid(field, bias)

@@ -68,7 +68,7 @@ class BlockChains(Chains):
         model, backend = self.model, self.model.backend
         model.visible_mean(self._activate_visible(beta), self._no_bias.visible)
         model.draw_visible(self.visible, random)
-        backend.xp.matmul(self.visible, model.weights, out=self._product)
+        model.multiply_states(self.visible, model.weights, self._product)
         gain = model.weight_gain(beta)
         backend.temper(
             self._product, gain, self.base.hidden, model.hidden_bias, beta, self.probability
@@ -98,13 +98,13 @@ class CollapsedChains(Chains):
         self.field = zeros(len(hidden), n_hidden)
 
     def refresh(self) -> None:
-        model, matmul = self.model, self.model.backend.xp.matmul
-        matmul(model.weights.T, model.weights, out=self._coupling)
+        model, backend = self.model, self.model.backend
+        backend.xp.matmul(model.weights.T, model.weights, out=self._coupling)
         self._theta[...] = (
             model.hidden_bias + model.visible_bias @ model.weights + self._diagonal / 2
         )
         self._diagonal[...] = 0
-        matmul(self.hidden, self._coupling, out=self.field)
+        backend.bits_matmul(self.hidden, self._coupling, self.field)
 
     def log_ratio(self, start: Array, end: Array) -> Array:
         bias = self.model.visible_bias

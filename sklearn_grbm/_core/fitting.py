@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from tqdm.auto import tqdm
 
+from .feed import Feed
 from .model import Parameters
 from .problem import Problem
 from .rows import Rows
@@ -23,7 +24,6 @@ SCHEDULES: dict[str, Callable[[float], float]] = {
 
 History = dict[str, list[float]]
 
-_CELLS_PER_READ = 2**14  # Small batches are read together; more would push the model out of cache.
 _UPDATES_PER_STABILITY_CHECK = 256
 
 
@@ -64,23 +64,23 @@ def _train(
     schedule, n_steps = SCHEDULES[plan.schedule], plan.n_epochs * n_batches
     rng = np.random.default_rng([trainer.seed, trainer.n_updates])
     probe = rows.read(np.linspace(0, len(rows) - 1, min(size, 32)).astype(int))
-    per_read = size * int(np.clip(_CELLS_PER_READ // (size * rows.matrix.shape[1] + 1), 1, 32))
-    step, rate = 0, settings.learning_rate
+    feed = Feed(backend, rows, trainer.principle.batch)
+    step, checked, rate = 0, 0, settings.learning_rate
     bar = tqdm(total=n_steps, unit="update", disable=not plan.verbose)
     with bar, np.errstate(all="ignore"):  # check_stable reports what overflow leads to.
         for epoch in range(1, plan.n_epochs + 1):
             order = rng.permutation(len(rows)) if settings.shuffle else np.arange(len(rows))
             order = np.append(order, order[: n_batches * size - len(rows)])
-            for first in range(0, len(order), per_read):
-                block = backend.upload(rows.read(order[first : first + per_read]))
-                for start in range(0, len(block), size):
-                    progress = span[0] + (span[1] - span[0]) * step / n_steps
-                    rate = settings.learning_rate * schedule(progress)
-                    trainer.step(block[start : start + size], rate)
-                    step += 1
-                    if step % _UPDATES_PER_STABILITY_CHECK == 0 or step == n_steps:
-                        trainer.check_stable()
-                bar.update(len(block) // size)
+            for _ in feed.batches(order):
+                progress = span[0] + (span[1] - span[0]) * step / n_steps
+                rate = settings.learning_rate * schedule(progress)
+                trainer.step(rate)
+                step += 1
+                bar.update()
+                is_due = step - checked >= _UPDATES_PER_STABILITY_CHECK or step == n_steps
+                if is_due and (backend.is_host or step % n_batches == 0):  # A check waits.
+                    trainer.check_stable()
+                    checked = step
             score = math.nan
             if monitor is not None and (step == n_steps or monitor.is_due(trainer)):
                 trainer.check_stable()

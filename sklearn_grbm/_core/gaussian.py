@@ -17,8 +17,8 @@ class GaussianRBM(RBM):
 
     has_sigma = True
 
-    def encode(self, rows: Array, out: Array) -> None:
-        self.backend.scale_columns(rows, self.backend.xp.exp(-self.log_sigma), out)
+    def encode(self, rows: Array) -> None:
+        self.backend.scale_columns(rows, self.backend.xp.exp(-self.log_sigma))
 
     def visible_mean(self, field: Array, bias: Array) -> None:
         self.backend.add_bias(field, bias)

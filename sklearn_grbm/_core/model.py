@@ -55,9 +55,18 @@ class RBM(FlatParameters, ABC):
     def __init__(self, backend: Backend, parameters: Parameters) -> None:
         super().__init__(backend, parameters)
         self.n_visible, self.n_hidden = parameters.weights.shape
-        self._workspace = backend.bits_workspace(self.n_hidden, self.n_visible)
+
+    def multiply_states(self, states: Array, other: Array, out: Array) -> None:
+        """``out = states @ other``, for states of the visible units or their transpose."""
+        self.backend.xp.matmul(states, other, out=out)
 
     def hidden_probability(self, visible: Array, out: Array) -> None:
+        """P(h = 1 | v), for states of the visible units."""
+        self.multiply_states(visible, self.weights, out)
+        self.backend.sigmoid(out, self.hidden_bias)
+
+    def hidden_mean_field(self, visible: Array, out: Array) -> None:
+        """The same formula for their means."""
         self.backend.xp.matmul(visible, self.weights, out=out)
         self.backend.sigmoid(out, self.hidden_bias)
 
@@ -66,11 +75,11 @@ class RBM(FlatParameters, ABC):
 
     def visible_field_of_bits(self, hidden: Array, out: Array) -> None:
         """The same for states of 0 and 1, and faster if few are on."""
-        self.backend.bits_matmul(hidden, self.weights.T, out, self._workspace)
+        self.backend.bits_matmul(hidden, self.weights.T, out)
 
     @abstractmethod
-    def encode(self, rows: Array, out: Array) -> None:
-        """Turn data rows into the model's own coordinates."""
+    def encode(self, rows: Array) -> None:
+        """Turn data rows into the model's own coordinates, in place."""
 
     @abstractmethod
     def visible_mean(self, field: Array, bias: Array) -> None:

@@ -1,6 +1,6 @@
 """Rules that turn a gradient into an update, in place."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from .._backends import Array, Backend
 from .model import FlatParameters
@@ -41,9 +41,8 @@ class SGD:
     ) -> None:
         self.backend = backend = model.backend
         self.momentum, self._batch_factor = momentum, batch_share**self.batch_exponent
-        self._constants = backend.zeros(4)
-        self._constants[1], self._constants[2] = batch_share, momentum
-        self._constants[3] = self.second_share
+        self._rate = backend.zeros(1)
+        constants = self._rate, float(batch_share), float(momentum), self.second_share
         first, second = backend.zeros(2, len(model.flat))
         self.state = {"velocity": first} if momentum else {}
         self.state |= {"second_moment": second} if self.second_share else {}
@@ -51,13 +50,13 @@ class SGD:
         flats = gradient.flat, model.flat, first, second
         weights = [flat[:size].reshape(shape) for flat in flats]
         vectors = [flat[size:].reshape(1, -1) for flat in flats]
-        self._calls: list[tuple[Array, ...]] = [
-            (*weights[:2], *correction, *weights[2:], self._constants),
+        self._calls: list[tuple[Any, ...]] = [
+            (*weights[:2], *correction, *weights[2:], *constants),
             (
                 *vectors[:2],
                 *Correction.none(backend, 1, len(model.vectors)),
                 *vectors[2:],
-                self._constants,
+                *constants,
             ),
         ]
 
@@ -66,7 +65,7 @@ class SGD:
 
     def set_rate(self, rate: float, n_updates: int) -> None:
         """Set the rate of update number ``n_updates``, counted from 1."""
-        self._constants[0] = rate * self._batch_factor * self._warm_up(n_updates)
+        self._rate[...] = rate * self._batch_factor * self._warm_up(n_updates)
 
     def update(self) -> None:
         for arguments in self._calls:

@@ -4,10 +4,12 @@ Given such evidence an RBM is again an RBM, with biases of its own for each row.
 enumerated. Larger ones average over chains that start from the evidence.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 from scipy.special import expit, logit, softmax
 
-from .._backends import Backend
+from .._backends import Array, Backend
 from .bernoulli import BinaryRBM
 from .chains import CollapsedChains
 from .enumeration import all_states
@@ -22,6 +24,23 @@ _CERTAIN = 1e4  # The log-odds of a bit that is known.
 
 def _chains_per_row(parameters: Parameters) -> int:
     return int(np.clip(2**17 // max(parameters.weights.size, 1), 4, 64))
+
+
+def _average(
+    backend: Backend, step: Callable[[], Array], shape: tuple[int, ...], n_chains: int
+) -> np.ndarray:
+    """Average what ``step`` returns over its calls after burn-in, and over each row's chains."""
+    total, replay = backend.zeros(shape[0] * n_chains, shape[1]), backend.replayer()
+
+    def add() -> None:
+        total[...] += step()
+
+    for n_steps in _BURN_IN, _N_KEPT:
+        total[...] = 0
+        for _ in range(n_steps):
+            replay(add)
+    sums = backend.to_numpy(total).reshape(shape[0], n_chains, shape[1])
+    return sums.mean(axis=1, dtype=float) / _N_KEPT
 
 
 def binary_posterior_mean(
@@ -45,19 +64,20 @@ def binary_posterior_mean(
     model, n_chains = BinaryRBM(backend, parameters), _chains_per_row(parameters)
     row_bias = backend.from_numpy(np.repeat(biases, n_chains, axis=0))
     visible = backend.from_numpy(np.repeat(belief, n_chains, axis=0))
-    hidden, total = backend.zeros(len(visible), model.n_hidden), backend.zeros(*visible.shape)
+    hidden = backend.zeros(len(visible), model.n_hidden)
     random, no_bias = backend.random_stream(int(rng.integers(2**63))), backend.zeros(len(weights))
-    for step in range(_BURN_IN + _N_KEPT):
+
+    def step() -> Array:
         model.draw_visible(visible, random)
         model.hidden_probability(visible, hidden)
         backend.draw_bits(hidden, hidden, random)
         model.visible_field_of_bits(hidden, visible)
-        visible += row_bias
+        visible[...] += row_bias
         model.visible_mean(visible, no_bias)
-        if step >= _BURN_IN:
-            total += visible
-    means = backend.to_numpy(total).reshape(len(belief), n_chains, -1).mean(axis=1, dtype=float)
-    return means / _N_KEPT
+        return visible
+
+    # float32 would blur the bits that the evidence settles.
+    return np.where(belief % 1 == 0, belief, _average(backend, step, belief.shape, n_chains))
 
 
 def _hidden_mean(
@@ -77,13 +97,13 @@ def _hidden_mean(
     chains = CollapsedChains(GaussianRBM(backend, parameters), base, backend.zeros(*offset.shape))
     chains.refresh()
     chains.field += offset
-    beta, total = backend.zeros(len(offset)) + 1, backend.zeros(*offset.shape)
-    for step in range(_BURN_IN + _N_KEPT):
+    beta = backend.zeros(len(offset)) + 1
+
+    def step() -> Array:
         chains.move(beta, random)
-        if step >= _BURN_IN:
-            total += chains.probability()
-    means = backend.to_numpy(total).reshape(len(linear), n_chains, -1).mean(axis=1, dtype=float)
-    return means / _N_KEPT
+        return chains.probability()
+
+    return _average(backend, step, linear.shape, n_chains)
 
 
 class GaussianPosterior:

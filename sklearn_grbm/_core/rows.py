@@ -11,6 +11,8 @@ from scipy import sparse
 Matrix = Any
 """A two-dimensional NumPy array of any real type, or a CSR matrix."""
 
+RowMap = Callable[[np.ndarray], np.ndarray]
+
 _CHUNK_CELLS = 2**18
 _LARGEST_CACHE_CELLS = 2**26
 
@@ -31,9 +33,7 @@ def chunks(X: Matrix, size: int | None = None) -> Iterator[np.ndarray]:
         yield dense(X[start : start + size])
 
 
-def map_rows(
-    function: Callable[[np.ndarray], np.ndarray], X: Matrix, dtype: type, size: int | None = None
-) -> np.ndarray:
+def map_rows(function: RowMap, X: Matrix, dtype: type, size: int | None = None) -> np.ndarray:
     """Apply a function of float64 rows to all of X, a chunk at a time."""
     out, start = np.empty(0), 0
     for chunk in chunks(X, size):
@@ -57,11 +57,11 @@ class Rows:
 
     matrix: Matrix
     index: np.ndarray
-    prepare: Callable[[np.ndarray], np.ndarray] | None
+    prepare: RowMap | None
     """Maps float64 rows to those coordinates; None if ``matrix`` is already in them."""
 
     @classmethod
-    def of(cls, X: Matrix, prepare: Callable[[np.ndarray], np.ndarray]) -> "Rows":
+    def of(cls, X: Matrix, prepare: RowMap) -> "Rows":
         """Prepare a moderate dense array once, and anything else each time it is read."""
         index = np.arange(X.shape[0])
         if _is_in_memory(X) and X.size <= _LARGEST_CACHE_CELLS:

@@ -86,21 +86,22 @@ class Trainer:
         self._log_sigma_floor = backend.from_numpy(
             np.minimum(np.log(SIGMA_FLOOR), parameters.log_sigma)
         )
+        self._replay = backend.replayer()
         self._start_from(first_rows)
         self.restore(state)
 
     def _start_from(self, rows: np.ndarray) -> None:
-        hidden = self._infer(self.backend.from_numpy(rows))[1]
+        hidden = self._infer(rows)[1]
         self.activity[...] = hidden.mean(0)
         if (chains := self.principle.chains) is not None:
             sources = self.backend.from_numpy(np.arange(len(chains)) % len(hidden))
             self.backend.draw_bits(hidden[sources], chains, self.random)
 
-    def _infer(self, rows: Array) -> tuple[Array, Array]:
-        visible = self.backend.zeros(*rows.shape)
+    def _infer(self, rows: np.ndarray) -> tuple[Array, Array]:
+        visible = self.backend.from_numpy(rows)
         hidden = self.backend.zeros(len(rows), self.model.n_hidden)
-        self.model.encode(rows, visible)
-        self.model.hidden_probability(visible, hidden)
+        self.model.encode(visible)
+        self.model.hidden_mean_field(visible, hidden)
         return visible, hidden
 
     def _carried(self) -> dict[str, Array]:
@@ -139,13 +140,12 @@ class Trainer:
         """The model that training has reached, averaged if asked."""
         return (self.average or self.model).to_host()
 
-    def step(self, rows: Array, rate: float) -> None:
-        """Update the model from one batch."""
+    def step(self, rate: float) -> None:
+        """Update the model from the data rows in ``principle.batch``, which it overwrites."""
         self.n_updates += 1
         self._n_optimized += 1
         self.optimizer.set_rate(rate, self._n_optimized)
-        self.model.encode(rows, self.principle.batch)
-        self._advance()
+        self._replay(self._advance)
         if self.average is not None:
             self._update_average(self.average)
 
@@ -155,13 +155,14 @@ class Trainer:
         stride = _AVERAGING_STRIDE if self._n_averaged > 10 * _AVERAGING_STRIDE else 1
         if self._n_averaged % stride == 0:
             share = (_AVERAGING_POWER + 1) / (_AVERAGING_POWER + self._n_averaged)
-            self._average_share[0] = stride * share
+            self._average_share[...] = stride * share
             self.backend.blend(average.flat, self.model.flat, self._average_share)
 
     def _advance(self) -> None:
         """The part of a step that reads nothing from the host, and is the same each time."""
         backend, xp, settings = self.backend, self.backend.xp, self.settings
         model, gradient, batch = self.model, self.gradient, self.principle.batch
+        model.encode(batch)
         if settings.fractional_rows:
             backend.draw_bits(batch, batch, self.random)
         if settings.sampler == "pt":
@@ -186,7 +187,7 @@ class Trainer:
 
     def reconstruction_error(self, rows: np.ndarray) -> float:
         """The mean squared error per column after a mean-field round trip."""
-        visible, hidden = self._infer(self.backend.from_numpy(rows))
+        visible, hidden = self._infer(rows)
         error = self.backend.zeros(*rows.shape)
         self.model.visible_field(hidden, error)
         self.model.visible_mean(error, self.model.visible_bias)

@@ -39,7 +39,10 @@ class MaximumLikelihood(Principle):
         backend.scale_rows(hidden, weight, out.hidden_bias)
         squares = out.log_sigma if model.has_sigma else self._squares
         backend.column_moments(visible, weight, out.visible_bias, squares)
-        backend.xp.matmul(visible.T, hidden, out=out.weights)
+        if self.sampler.gives_means:
+            backend.xp.matmul(visible.T, hidden, out=out.weights)
+        else:
+            model.multiply_states(visible.T, hidden, out.weights)
         if model.has_sigma:
             out.log_sigma -= model.visible_bias * out.visible_bias
             out.log_sigma -= backend.row_dots(model.weights, out.weights)

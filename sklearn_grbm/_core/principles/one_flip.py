@@ -45,7 +45,7 @@ class OneFlip(Principle):
     def gradient(self, out: FlatParameters, random: Array) -> None:
         model, backend, xp = self.model, self.backend, self.backend.xp
         signs, log_ratios, logits = self._signs, self._log_ratios, self._logits
-        xp.matmul(self.batch, model.weights, out=logits)
+        backend.bits_matmul(self.batch, model.weights, logits)
         logits += model.hidden_bias
         xp.multiply(self.batch, -2, out=signs)
         signs += 1
@@ -55,7 +55,7 @@ class OneFlip(Principle):
         ascent = self.slope(log_ratios)
         ascent *= -1 / len(signs)
         backend.flip_softplus_gradient(ascent, self.hidden, self._flip_gradient, self._workspace)
-        xp.matmul(self.batch.T, self.hidden, out=out.weights)
+        backend.bits_matmul(self.batch.T, self.hidden, out.weights)
         out.weights += self._flip_gradient
         out.hidden_bias[...] = self.hidden.sum(0)
         out.visible_bias[...] = (ascent * signs).sum(0)

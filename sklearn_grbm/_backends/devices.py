@@ -1,0 +1,53 @@
+"""From the name of a device to its back end. PyTorch is imported only if the name asks for it."""
+
+import re
+import warnings
+from functools import cache
+
+from .cpu import CPUBackend
+from .interface import Backend
+
+DEVICE_NAMES = re.compile(r"cpu|torch:cpu|cuda(:(0|[1-9][0-9]*))?")
+
+_REMEDY = "or use device='cpu'; a fitted model keeps its parameters under set_params(device='cpu')."
+
+
+@cache
+def get_backend(device: str) -> Backend:
+    if device == "cpu":
+        return CPUBackend()
+    try:
+        import torch
+    except ImportError as error:
+        raise ImportError(
+            f"device={device!r} needs PyTorch ({error}). Install sklearn_grbm with its 'gpu' "
+            f"extra, {_REMEDY}"
+        ) from None
+    from .pytorch import TorchBackend
+
+    if device == "torch:cpu":
+        return TorchBackend(device)
+    if not torch.cuda.is_available():
+        cause = "finds no GPU" if torch.version.cuda else "was built without CUDA"
+        raise RuntimeError(
+            f"device={device!r} needs a GPU, and PyTorch {torch.__version__} {cause}. Install a "
+            f"CUDA build of PyTorch and NVIDIA's driver, {_REMEDY}"
+        )
+    if int(device.partition(":")[2] or 0) >= (count := torch.cuda.device_count()):
+        raise RuntimeError(
+            f"device={device!r} does not exist: PyTorch finds {count} GPU(s). Choose 'cuda:0' to "
+            f"'cuda:{count - 1}', {_REMEDY}"
+        )
+    try:
+        from .fused import FusedBackend
+
+        backend = FusedBackend(device)
+        backend.sigmoid(backend.zeros(1, 1), backend.zeros(1))
+    except Exception as error:  # Triton has no one error for a missing compiler or an old card.
+        warnings.warn(
+            f"Triton cannot run on {device!r} ({error}), so plain PyTorch operations take the "
+            "place of its kernels, and are slower. Install triton and a C compiler.",
+            stacklevel=2,
+        )
+        return TorchBackend(device)
+    return backend
