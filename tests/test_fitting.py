@@ -18,9 +18,9 @@ def batches(monkeypatch):
     """Every batch and rate that training uses."""
     seen, step = [], Trainer.step
 
-    def spy(self, rows, rate):
-        seen.append((rows.copy(), rate))
-        step(self, rows, rate)
+    def spy(self, rate):
+        seen.append((self.principle.batch.copy(), rate))
+        step(self, rate)
 
     monkeypatch.setattr(Trainer, "step", spy)
     return seen

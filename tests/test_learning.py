@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose
 from oracle import finite_differences
 from scipy.stats import multivariate_normal
 from sklearn import datasets
+from sklearn.decomposition import FastICA
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import KFold, cross_val_score, train_test_split
 from sklearn.pipeline import make_pipeline
@@ -153,3 +154,19 @@ def test_a_stream_ends_near_fit(estimator, chunk):
         assert rbm.partial_fit(X[start : start + chunk]) is rbm
     reference = estimator(6, random_state=0).fit(X[:1000]).score(X[1000:])
     assert rbm.score(X[1000:]) > reference - 0.3
+
+
+def test_the_ica_start_survives_a_singular_iterate(monkeypatch):
+    """FastICA in float32 can end on huge or NaN filters, depending on the processor's rounding."""
+    fit, X = FastICA.fit, np.random.default_rng(0).laplace(size=(2000, 2))
+    rbm = GaussianBinaryRBM(4, init="ica", max_iter=1, random_state=0)
+    expected = rbm.fit(X).score(X)
+    for damage in np.full((2, 2), 1e10), np.full((2, 2), np.nan):
+
+        def damaged(ica, white, damage=damage):
+            fit(ica, white)
+            ica.components_ = damage if white.dtype == np.float32 else ica.components_
+            return ica
+
+        monkeypatch.setattr(FastICA, "fit", damaged)
+        assert rbm.fit(X).score(X) == pytest.approx(expected, abs=0.01)

@@ -126,3 +126,23 @@ def test_bits_matmul(n_rows, n_bits, width, density, flip_left, flip_right):
     CPU.bits_matmul(left, right, fenced[1:-1])
     assert_allclose(fenced[1:-1], bits @ matrix, atol=2e-4)
     assert (fenced[[0, -1]] == 9).all()
+
+
+@given(sizes, st.sampled_from([1, 2, 15, 16, 17, 32, 70]))
+def test_sweep_is_gibbs_sampling_of_one_bit_after_another(n_rows, width):
+    rng = np.random.default_rng(0)
+    coupling = np.triu(rng.normal(size=(width, width)), 1)
+    coupling += coupling.T
+    bits, beta = (rng.random((n_rows, width)) < 0.4).astype(float), rng.random(n_rows)
+    base, bias = rng.normal(size=(2, width))
+    arrays = [CPU.from_numpy(x) for x in (bits, bits @ coupling, coupling, base, bias, beta)]
+    CPU.sweep(*arrays, CPU.random_stream(0))
+    for j in range(width):
+        # Under one key, `draw_bits` draws the same uniform numbers.
+        chance = np.zeros_like(bits)
+        chance[:, j] = expit(base[j] + beta * (bias[j] + bits @ coupling[j] - base[j]))
+        drawn = CPU.zeros(n_rows, width)
+        CPU.draw_bits(CPU.from_numpy(chance), drawn, CPU.random_stream(0))
+        bits[:, j] = drawn[:, j]
+    np.testing.assert_array_equal(arrays[0], bits)
+    assert_allclose(arrays[1], bits @ coupling, atol=1e-4)

@@ -14,9 +14,9 @@ from .vectors import (
     TILE,
     copy_run,
     count_ones,
+    greater_lanes,
     load,
     lowest_one,
-    nonzero_lanes,
     splat,
     store,
     transpose_tile,
@@ -38,7 +38,8 @@ def pack_rows(bits: ndarray) -> ndarray:
         for i in range(len(words)):
             word, j, size = uint64(0), 0, min(SIDE, n_bits - i * SIDE)
             while j + LANES <= size:
-                word |= nonzero_lanes(load(bits, n * n_bits + i * SIDE + j)) << uint64(j)
+                values = load(bits, n * n_bits + i * SIDE + j)
+                word |= greater_lanes(values, splat(ZERO)) << uint64(j)
                 j += LANES
             while j < size:
                 word |= uint64(bits[n, i * SIDE + j] != 0) << uint64(j)

@@ -1,6 +1,6 @@
 """Triton kernels. ``interface.Backend`` says what each computes, and ``fused`` launches them.
 
-None uses atomics, so that one seed gives one result. Upper-case arguments are fixed at compile time.
+None uses atomics, so that one seed gives one result. Upper-case arguments are compiled in.
 """
 
 import math

@@ -1,13 +1,14 @@
 """Element-wise and random CPU kernels. ``interface.Backend`` says what each computes."""
 
 import numpy as np
-from numpy import float32, ndarray
+from numpy import float32, ndarray, uint64
 
 from .jit import (
     HALF,
     ONE,
     TWO,
     ZERO,
+    aligned_scratch,
     expit,
     kernel,
     log,
@@ -17,6 +18,7 @@ from .jit import (
     softplus,
     uniform,
 )
+from .vectors import LANES, copy_run, greater_lanes, load, lowest_one, splat, store
 
 # Smaller values are set to zero: arithmetic on subnormal numbers is a hundred times slower.
 _NEGLIGIBLE = float32(1e-15)
@@ -212,16 +214,35 @@ def sweep(
     beta: ndarray,
     random: ndarray,
 ) -> None:
+    """Tests sixteen bits at a time, and jumps from one flip to the next."""
     prefer_wide_vectors()
-    key, n_bits, threshold = next_key(random), state.shape[1], np.empty_like(bias)
-    for n in range(state.shape[0]):
+    key, (n_rows, n_bits) = next_key(random), state.shape
+    width = -(-n_bits // LANES) * LANES
+    sums, bits, threshold = aligned_scratch(width), aligned_scratch(width), aligned_scratch(width)
+    threshold[n_bits:] = 1e30
+    # The last vector of each row of couplings, padded, so that no read passes the matrix's end.
+    last, tails = width - LANES, aligned_scratch(n_bits * LANES)
+    for j in range(n_bits):
+        copy_run(coupling, j * n_bits + last, tails, j * LANES, n_bits - last)
+    for n in range(n_rows):
         row_beta = beta[n]
         for j in range(n_bits):
             u = uniform(key, n * n_bits + j)
             threshold[j] = log(u / (ONE - u)) - base[j] - row_beta * (bias[j] - base[j])
-        for j in range(n_bits):
-            if (row_beta * field[n, j] > threshold[j]) != (state[n, j] > HALF):
-                change = ONE - TWO * state[n, j]
-                state[n, j] += change
-                for k in range(n_bits):
-                    field[n, k] += change * coupling[j, k]
+        copy_run(field, n * n_bits, sums, 0, n_bits)
+        copy_run(state, n * n_bits, bits, 0, n_bits)
+        for first in range(0, width, LANES):
+            limit, is_on = load(threshold, first), greater_lanes(load(bits, first), splat(HALF))
+            flips = greater_lanes(splat(row_beta) * load(sums, first), limit) ^ is_on
+            while flips:
+                lane = lowest_one(flips)
+                j = first + lane
+                bits[uint64(j)] = ONE - bits[uint64(j)]
+                change = splat(TWO * bits[uint64(j)] - ONE)
+                for k in range(0, last, LANES):
+                    store(sums, k, load(sums, k) + change * load(coupling, j * n_bits + k))
+                store(sums, last, load(sums, last) + change * load(tails, j * LANES))
+                flips = greater_lanes(splat(row_beta) * load(sums, first), limit) ^ is_on
+                flips &= ~uint64(1) << uint64(lane)
+        copy_run(sums, 0, field, n * n_bits, n_bits)
+        copy_run(bits, 0, state, n * n_bits, n_bits)

@@ -51,7 +51,9 @@ def _shuffle(builder: Any, first: Any, second: Any, picks: list[int]) -> Any:
 @intrinsic
 def load(typing_context: Any, array: Any, position: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.load(_address(context, builder, array, *arguments, _LANES), align=4)
+        return builder.load(
+            _address(context, builder, array, arguments[0], arguments[1], _LANES), align=4
+        )
 
     return _VECTOR(array, types.intp), generate
 
@@ -68,8 +70,11 @@ def store(typing_context: Any, array: Any, position: Any, vector: Any) -> Any:
 @intrinsic
 def _copy_one(typing_context: Any, source: Any, start: Any, target: Any, at: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        value = builder.load(_address(context, builder, source, *arguments[:2], _LANES.element))
-        builder.store(value, _address(context, builder, target, *arguments[2:], _LANES.element))
+        read, write = (
+            _address(context, builder, kind, arguments[i], arguments[i + 1], _LANES.element)
+            for kind, i in ((source, 0), (target, 2))
+        )
+        builder.store(builder.load(read), write)
 
     return types.none(source, types.intp, target, types.intp), generate
 
@@ -98,14 +103,14 @@ def lane_product(typing_context: Any, vector: Any) -> Any:
 
 
 @intrinsic
-def nonzero_lanes(typing_context: Any, vector: Any) -> Any:
-    """An integer whose bit i says whether lane i is not zero."""
+def greater_lanes(typing_context: Any, left: Any, right: Any) -> Any:
+    """An integer whose bit i says whether lane i is greater on the left."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        flags = builder.fcmp_unordered("!=", arguments[0], _LANES([0.0] * LANES))
+        flags = builder.fcmp_ordered(">", *arguments)
         return builder.zext(builder.bitcast(flags, ir.IntType(LANES)), ir.IntType(64))
 
-    return types.uint64(_VECTOR), generate
+    return types.uint64(_VECTOR, _VECTOR), generate
 
 
 @intrinsic
@@ -134,11 +139,12 @@ def transpose_tile(
     row = ir.VectorType(ir.FloatType(), TILE)
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        def address(kind: Any, array: Any, first: Any, length: Any, i: int) -> Any:
+        def address(kind: Any, place: list[Any], i: int) -> Any:
+            array, first, length = place
             position = builder.add(first, builder.mul(length, length.type(i)))
             return _address(context, builder, kind, array, position, row)
 
-        rows = [builder.load(address(source, *arguments[:3], i), align=4) for i in range(TILE)]
+        rows = [builder.load(address(source, arguments[:3], i), align=4) for i in range(TILE)]
         for size in 1, 2, 4:  # Swap the off-diagonal blocks of this size.
             low = [k + TILE - size if k & size else k for k in range(TILE)]
             for i in (i for i in range(TILE) if not i & size):
@@ -146,7 +152,7 @@ def transpose_tile(
                 rows[i] = _shuffle(builder, *pair, low)
                 rows[i + size] = _shuffle(builder, *pair, [k + size for k in low])
         for i in range(TILE):
-            builder.store(rows[i], address(target, *arguments[3:], i), align=4)
+            builder.store(rows[i], address(target, arguments[3:], i), align=4)
 
     return types.none(source, types.intp, types.intp, target, types.intp, types.intp), generate
 

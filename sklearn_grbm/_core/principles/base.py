@@ -21,12 +21,17 @@ class Principle(ABC):
         self.batch = self.backend.zeros(batch_rows, model.n_visible)
         self.hidden = self.backend.zeros(batch_rows, model.n_hidden)
         self.activity = self.backend.zeros(model.n_hidden)
+        self._unused = self.backend.zeros(model.n_hidden)
         self._row_share = self.backend.zeros(batch_rows) + 1 / batch_rows
 
     def _infer_hidden(self) -> None:
         """Fill ``hidden`` with P(h = 1 | v), and ``activity`` with its mean over the batch."""
         self.model.hidden_probability(self.batch, self.hidden)
-        self.backend.xp.matmul(self._row_share, self.hidden, out=self.activity)
+        self._note_activity(self.hidden)
+
+    def _note_activity(self, probability: Array) -> None:
+        # BLAS would round this product differently on each number of threads.
+        self.backend.column_moments(probability, self._row_share, self.activity, self._unused)
 
     @abstractmethod
     def gradient(self, out: FlatParameters, random: Array) -> None:

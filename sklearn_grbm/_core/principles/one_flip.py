@@ -25,6 +25,7 @@ class OneFlip(Principle):
         zeros = self.backend.zeros
         self._signs = zeros(batch_rows, model.n_visible)
         self._log_ratios = zeros(batch_rows, model.n_visible)
+        self._own_terms = zeros(batch_rows, model.n_visible)
         self._logits = zeros(batch_rows, model.n_hidden)
         self._flip_gradient = zeros(model.n_visible, model.n_hidden)
         self._no_bias = Biases(zeros(model.n_visible), zeros(model.n_hidden))
@@ -43,14 +44,14 @@ class OneFlip(Principle):
         return xp.exp(xp.clip(log_ratio, -40, _LARGEST_LOG_RATIO))
 
     def gradient(self, out: FlatParameters, random: Array) -> None:
-        model, backend, xp = self.model, self.backend, self.backend.xp
+        model, backend, multiply = self.model, self.backend, self.backend.xp.multiply
         signs, log_ratios, logits = self._signs, self._log_ratios, self._logits
         backend.bits_matmul(self.batch, model.weights, logits)
-        logits += model.hidden_bias
-        xp.multiply(self.batch, -2, out=signs)
+        backend.add_bias(logits, model.hidden_bias)
+        multiply(self.batch, -2, out=signs)
         signs += 1
         backend.flip_softplus(signs, logits, model.weights, log_ratios, self._workspace)
-        log_ratios += signs * model.visible_bias
+        log_ratios += multiply(signs, model.visible_bias, out=self._own_terms)
 
         ascent = self.slope(log_ratios)
         ascent *= -1 / len(signs)
@@ -58,9 +59,9 @@ class OneFlip(Principle):
         backend.bits_matmul(self.batch.T, self.hidden, out.weights)
         out.weights += self._flip_gradient
         out.hidden_bias[...] = self.hidden.sum(0)
-        out.visible_bias[...] = (ascent * signs).sum(0)
+        out.visible_bias[...] = backend.column_dots(ascent, signs)
         backend.sigmoid(logits, self._no_bias.hidden)
-        xp.matmul(self._row_share, logits, out=self.activity)
+        self._note_activity(logits)
 
 
 class PseudoLikelihood(OneFlip):
