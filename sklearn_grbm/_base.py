@@ -2,6 +2,7 @@
 
 import copy
 from abc import abstractmethod
+from contextlib import nullcontext
 from dataclasses import replace
 from numbers import Integral
 from typing import Any, ClassVar, Self
@@ -12,6 +13,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.parallel import Parallel, delayed
 
 from . import _defaults
+from ._backends import steady_rounding
 from ._core import fitting
 from ._core.annealing import Anchor
 from ._core.fitting import SCHEDULES, Outcome, Plan
@@ -240,11 +242,12 @@ class BaseRBM(GenerativeRBM):
         self, problem: Problem, plan: Plan, split: tuple[Rows, Rows] | None, seed: int
     ) -> Outcome | DivergenceError:
         visible = problem if split is None else replace(problem, rows=split[0])
-        state = initial_state(self._initial_parameters(visible, seed, streaming=False), seed)
-        try:
-            return fitting.fit(problem, state, plan, split)
-        except DivergenceError as error:
-            return error
+        with steady_rounding() if self.n_init > 1 else nullcontext():
+            state = initial_state(self._initial_parameters(visible, seed, streaming=False), seed)
+            try:
+                return fitting.fit(problem, state, plan, split)
+            except DivergenceError as error:
+                return error
 
     def _best_run(self, problem: Problem, *, first: bool) -> Outcome:
         split, automatic = self._split(problem.rows), self.max_iter == "auto"

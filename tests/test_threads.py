@@ -3,12 +3,11 @@
 import multiprocessing
 import threading
 
-import numpy as np
 import pytest
-from helpers import BITS, assert_same_model, quick
-from threadpoolctl import threadpool_limits
+from helpers import assert_same_model, data_for, quick
+from threadpoolctl import threadpool_info, threadpool_limits
 
-from sklearn_grbm import BernoulliRBMInductive
+from sklearn_grbm import BernoulliRBMInductive, GaussianBinaryRBM
 from sklearn_grbm._backends import threads
 
 
@@ -42,12 +41,31 @@ def test_a_forked_child_gets_threads_of_its_own():
             assert pool.apply(pieces_and_threads, (2, 1e9, 2)) == ([0, 1], 2)
 
 
-@pytest.mark.filterwarnings("ignore:The model fits")
-@pytest.mark.parametrize("principle", ["sml", "pl"])
-def test_the_number_of_threads_does_not_change_the_model(principle, monkeypatch):
+@pytest.mark.filterwarnings("ignore:The model fits", "ignore:log Z")
+@pytest.mark.parametrize(
+    ("estimator", "principle"),
+    [(GaussianBinaryRBM, "ml"), (BernoulliRBMInductive, "sml"), (BernoulliRBMInductive, "pl")],
+)
+def test_restarts_and_annealing_do_not_depend_on_threads(estimator, principle, monkeypatch):
+    """Which is what keeps them independent of ``n_jobs``, as workers get fewer threads."""
     monkeypatch.setattr(threads, "_WORK_PER_THREAD", 1)
-    X, models = np.hstack([BITS[:60], BITS[60:120], BITS[120:180, :9]]), []
+    X, models, estimates = data_for(estimator, 100, 137), [], []
     for limit in 1, 3:
         with threadpool_limits(limit):
-            models.append(quick(BernoulliRBMInductive, 150, principle=principle, max_iter=5).fit(X))
+            rbm = quick(estimator, 150, principle=principle, max_iter=5, n_init=2, ais_steps=20)
+            models.append(rbm.fit(X))
+            estimates.append(rbm.log_partition("ais").value)
     assert_same_model(*models)
+    assert estimates[0] == pytest.approx(estimates[1], rel=1e-12)
+
+
+def test_overlapping_holders_give_blas_its_threads_back():
+    def counts():
+        return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
+
+    with threadpool_limits(2):
+        with threads.steady_rounding():
+            with threads.steady_rounding():
+                assert pieces_and_threads(2, 1e9, 2) == ([0, 1], 2)
+            assert counts() == {1}
+        assert counts() == {2}

@@ -2,5 +2,6 @@
 
 from .devices import DEVICE_NAMES, get_backend
 from .interface import Array, Backend
+from .threads import steady_rounding
 
-__all__ = ["DEVICE_NAMES", "Array", "Backend", "get_backend"]
+__all__ = ["DEVICE_NAMES", "Array", "Backend", "get_backend", "steady_rounding"]

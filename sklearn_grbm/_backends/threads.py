@@ -1,14 +1,15 @@
-"""Spreading a serial kernel over cores.
+"""Threads on the CPU: those of the kernels, and those of BLAS.
 
-It takes as many threads as BLAS may, so whatever limits those (joblib in its workers,
+A kernel takes as many threads as BLAS may, so whatever limits those (joblib in its workers,
 ``threadpoolctl``, ``OMP_NUM_THREADS``) limits these too. Each piece of a result is computed by one
 thread in one order, so their number never changes it.
 """
 
 import os
+import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+from contextlib import AbstractContextManager
 from typing import Any
 
 from threadpoolctl import ThreadpoolController
@@ -16,16 +17,49 @@ from threadpoolctl import ThreadpoolController
 _WORK_PER_THREAD = 4e6  # About 0.1 ms: twice what it costs to wake a thread and wait for it.
 
 
-@cache
-def _libraries() -> list[Any]:
-    controller = ThreadpoolController()
-    return controller.select(user_api="blas").lib_controllers or controller.lib_controllers
+class _Threads:
+    """One process's threads. As a context, it holds BLAS to one, but not the kernels."""
+
+    def __init__(self) -> None:
+        self.pool = ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="sklearn_grbm")
+        self._blas = ThreadpoolController().select(user_api="blas").lib_controllers
+        self._lock, self._n_holders = threading.Lock(), 0
+        self._set_aside: list[int] = []
+
+    def allowed(self) -> int:
+        return min(self._set_aside or [blas.num_threads for blas in self._blas], default=1)
+
+    def __enter__(self) -> None:
+        with self._lock:  # Holders overlap, so the first sets the limit and the last lifts it.
+            self._n_holders += 1
+            if self._n_holders == 1:
+                self._set_aside = [blas.num_threads for blas in self._blas]
+                for blas in self._blas:
+                    blas.set_num_threads(1)
+
+    def __exit__(self, *error: object) -> None:
+        with self._lock:
+            self._n_holders -= 1
+            if not self._n_holders:
+                for blas, n_threads in zip(self._blas, self._set_aside, strict=True):
+                    blas.set_num_threads(n_threads)
+                self._set_aside = []
 
 
-@cache
-def _pool(process_id: int) -> ThreadPoolExecutor:
-    """One pool for each process, as a forked child inherits none of its parent's threads."""
-    return ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="sklearn_grbm")
+_BY_PROCESS: dict[int, _Threads] = {}  # A forked child inherits none of its parent's threads.
+
+
+def _threads() -> _Threads:
+    process = os.getpid()
+    return _BY_PROCESS.get(process) or _BY_PROCESS.setdefault(process, _Threads())
+
+
+def steady_rounding() -> AbstractContextManager[None]:
+    """A context for work that must give the same result here as in one of joblib's workers.
+
+    BLAS rounds differently on each number of threads, and workers get fewer than their parent.
+    """
+    return _threads()
 
 
 def spread(kernel: Callable[..., None], n_pieces: int, work: float, *arguments: Any) -> None:
@@ -35,12 +69,12 @@ def spread(kernel: Callable[..., None], n_pieces: int, work: float, *arguments: 
     """
     n_threads = min(n_pieces, int(work / _WORK_PER_THREAD))
     if n_threads > 1:
-        n_threads = min(n_threads, min((blas.num_threads for blas in _libraries()), default=1))
+        n_threads = min(n_threads, _threads().allowed())
     if n_threads < 2:
         kernel(*arguments, 0, n_pieces)
         return
     edges = [-(-i * n_pieces // n_threads) for i in range(n_threads + 1)]
-    pool = _pool(os.getpid())
+    pool = _threads().pool
     others = [pool.submit(kernel, *arguments, *edges[i : i + 2]) for i in range(1, n_threads)]
     kernel(*arguments, *edges[:2])
     for i, other in enumerate(others, 1):

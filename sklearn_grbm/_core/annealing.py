@@ -7,7 +7,7 @@ import numpy as np
 from joblib import Parallel, delayed
 from scipy.special import entr, expit, logit, logsumexp, softmax
 
-from .._backends import Backend
+from .._backends import Backend, steady_rounding
 from .chains import Chains, best_chains
 from .model import RBM, Biases, Parameters
 
@@ -157,6 +157,10 @@ class Annealer:
         stderr = np.hypot(weight.std(ddof=1) / np.sqrt(n_chains), rounding)
         return LogPartition(value, float(stderr), float(n_chains / np.mean(weight**2)), method)
 
+    def _steady_block(self, *arguments: Any) -> Block:
+        with steady_rounding():
+            return self._block(*arguments)
+
     def _block(self, betas: np.ndarray, reverse: bool, first: int, size: int) -> Block:
         rng = self._rng(int(reverse), len(betas), first)
         if not reverse:
@@ -181,7 +185,7 @@ class Annealer:
         """
         firsts = range(0, self.n_chains, _CHAINS_PER_BLOCK)
         blocks = Parallel(self.n_jobs)(
-            delayed(replace(self)._block)(  # A copy, as threads must not share buffers.
+            delayed(replace(self)._steady_block)(  # A copy, as threads must not share buffers.
                 betas, method != "ais", first, min(_CHAINS_PER_BLOCK, self.n_chains - first)
             )
             for method in directions

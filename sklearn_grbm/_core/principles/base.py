@@ -30,7 +30,7 @@ class Principle(ABC):
         self._note_activity(self.hidden)
 
     def _note_activity(self, probability: Array) -> None:
-        # BLAS would round this product differently on each number of threads.
+        # Not through BLAS, whose threads would wake and then compete with the kernels' own.
         self.backend.column_moments(probability, self._row_share, self.activity, self._unused)
 
     @abstractmethod
