@@ -1,10 +1,11 @@
-"""Time per update on one thread, as ratios within one run; and the cost of compiling.
+"""Time per update, as ratios within one run; the gain from a second core; the cost of compiling.
 
     python examples/benchmarks/speed.py
 
-Each figure is the difference between a longer and a shorter call of the public ``fit``, so it
-counts reading the batches and leaves out the set-up. Rounds are interleaved, the clock is the
-process's CPU time, and the fastest round of each call counts.
+A time per update is the difference between a longer and a shorter call of the public ``fit``, so it
+counts reading the batches and leaves out the set-up. Rounds are interleaved, and the fastest round
+of each call counts. Everything has one thread unless it says otherwise. Run it on an idle machine,
+with no limit on threads in the environment.
 """
 
 import os
@@ -18,6 +19,8 @@ from collections.abc import Callable
 from functools import partial
 
 import numpy as np
+from scipy import sparse
+from sklearn.model_selection import GridSearchCV
 from sklearn.neural_network import BernoulliRBM
 from threadpoolctl import threadpool_limits
 
@@ -56,25 +59,44 @@ def five_products(n_visible: int, n_hidden: int) -> Job:
     return run
 
 
-def report(title: str, jobs: dict[str, Job], n_epochs: int) -> None:
+def on_two_threads(job: Job) -> Job:
+    def run(n_epochs: int) -> None:
+        with threadpool_limits(2):
+            job(n_epochs)
+
+    return run
+
+
+def report(title: str, jobs: dict[str, Job], n_epochs: int, n_batches: int = N_BATCHES) -> None:
     """Print each job's time per update, and its ratio to the first job's."""
     best = {(name, n): np.inf for name in jobs for n in (1, 1 + n_epochs)}
     for _ in range(N_ROUNDS):
         for name, n in best:
-            start = time.process_time()
+            start = time.perf_counter()
             jobs[name](n)
-            best[name, n] = min(best[name, n], time.process_time() - start)
-    times = [(best[name, 1 + n_epochs] - best[name, 1]) / n_epochs / N_BATCHES for name in jobs]
+            best[name, n] = min(best[name, n], time.perf_counter() - start)
+    times = [(best[name, 1 + n_epochs] - best[name, 1]) / n_epochs / n_batches for name in jobs]
     print(f"\n{title:44}{'ms':>8}{'ratio':>8}{'1/ratio':>9}")
     for name, seconds in zip(jobs, times, strict=True):
         ratio = seconds / times[0]
         print(f"  {name:42}{1e3 * seconds:8.3f}{ratio:8.2f}{1 / ratio:9.2f}")
 
 
+def search_gain(X: np.ndarray) -> float:
+    """How many times faster a search of 8 fits and their scores is with two warm workers."""
+    rbm = GaussianBinaryRBM(196, max_iter=60, ais_steps=200, random_state=0)
+    grid, best = {"learning_rate": [0.001, 0.002, 0.003, 0.004]}, {1: np.inf, 2: np.inf}
+    for n_jobs in (2, 1) * 3:
+        start = time.perf_counter()
+        GridSearchCV(rbm, grid, cv=2, n_jobs=n_jobs, refit=False).fit(X)
+        best[n_jobs] = min(best[n_jobs], time.perf_counter() - start)
+    return best[1] / best[2]
+
+
 def main() -> None:
     warnings.simplefilter("ignore", UserWarning)  # These models are barely trained.
-    rng = np.random.default_rng(0)
-    real = rng.laplace(size=(BATCH * N_BATCHES, 195))
+    rng, n_rows = np.random.default_rng(0), BATCH * N_BATCHES
+    real = rng.laplace(size=(n_rows, 195))
     gaussian = partial(GaussianBinaryRBM, 196, random_state=0)
     jobs = {
         "five float32 products": five_products(195, 196),
@@ -83,15 +105,36 @@ def main() -> None:
         "collapsed": fitting(gaussian(), real),
     }
     report("Gaussian, 195 x 196", jobs, 30)
+    tiny = partial(GaussianBinaryRBM, 4, random_state=0)
+    jobs = {
+        "the paper's recipe": fitting(tiny(**recipes.MELCHIOR_2017), real[:, :2]),
+        "exact": fitting(tiny(init="random"), real[:, :2]),
+    }
+    report("Gaussian, 2 x 4", jobs, 100)
 
-    bits = (rng.random((BATCH * N_BATCHES, 784)) < 0.3).astype(np.float64)
+    bits = (rng.random((n_rows, 784)) < 0.3).astype(np.float64)
     binary = partial(BernoulliRBMInductive, 500, random_state=0)
     jobs = {
         "BernoulliRBM, float64": fitting(BernoulliRBM(500, random_state=0), bits),
         "five float32 products": five_products(784, 500),
         **{name.upper(): fitting(binary(principle=name), bits) for name in ("sml", "pl", "rm")},
+        "SML, 13% of the bits set": fitting(binary(), rng.random(bits.shape) < 0.13),
+        "SML, 50% of the bits set": fitting(binary(), rng.random(bits.shape) < 0.5),
     }
-    report("Binary, 784 x 500", jobs, 4)
+    report("Binary, 784 x 500, 30% of the bits set", jobs, 4)
+    text = sparse.csr_array(rng.random((n_rows, 5000)) < 0.01)
+    products = five_products(5000, 500)
+    report(
+        "CSR, 5000 x 500, 1% set", {"five products": products, "SML": fitting(binary(), text)}, 1
+    )
+
+    for name, job, n_epochs in [
+        ("SML, 784 x 500", jobs["SML"], 8),
+        ("PL, 784 x 500", jobs["PL"], 4),
+        ("Collapsed, 195 x 585", fitting(GaussianBinaryRBM(585, init="random"), real), 4),
+    ]:
+        report(name, {"one thread": job, "two threads": on_two_threads(job)}, n_epochs)
+    print(f"\nA search with two workers: {search_gain(real):.2f} times as fast as with one")
 
     tracemalloc.start()
     binary(principle="pl", max_iter=1).fit(bits[:BATCH])

@@ -1,0 +1,84 @@
+"""Time per update on a GPU, beside a plain eager PyTorch loop and the step's matrix products.
+
+    python examples/benchmarks/gpu.py [--device cuda:1] [--quick]
+
+``--device torch:cpu --quick`` only checks that it runs. All products are float32, at the precision
+that PyTorch is set to. Times are taken as in ``speed.py``.
+"""
+
+import argparse
+import warnings
+
+import numpy as np
+import torch
+from speed import Job, report
+
+from sklearn_grbm import BernoulliRBMInductive, GaussianBinaryRBM
+
+
+def products(X: torch.Tensor, W: torch.Tensor, batch: int) -> Job:
+    V, H, G = X[:batch].clone(), X[:batch] @ W, W.clone()
+
+    def run(n_epochs: int) -> float:
+        for _ in range(n_epochs * len(X) // batch):
+            torch.mm(H, W.T, out=V)
+            for _ in range(2):
+                torch.mm(X[:batch], W, out=H)
+                torch.mm(V.T, H, out=G)
+        return float(G[0, 0])  # Reading a value waits for the device.
+
+    return run
+
+
+def eager(X: torch.Tensor, W: torch.Tensor, batch: int, *, gaussian: bool) -> Job:
+    """CD-1 by plain SGD, with no learned variance, as one would first write it."""
+    b, c, rate = torch.zeros_like(W[:, 0]), torch.zeros_like(W[0]), 1e-3 / batch
+
+    def run(n_epochs: int) -> float:
+        for _ in range(n_epochs):
+            for rows in torch.randperm(len(X), device=X.device).split(batch):
+                data = X[rows]
+                positive = torch.sigmoid(data @ W + c)
+                field = torch.bernoulli(positive) @ W.T + b
+                drawn = field + torch.randn_like(field) if gaussian else field.sigmoid().bernoulli()
+                negative = torch.sigmoid(drawn @ W + c)
+                W.add_(data.T @ positive - drawn.T @ negative, alpha=rate)
+                b.add_((data - drawn).sum(0), alpha=rate)
+                c.add_((positive - negative).sum(0), alpha=rate)
+        return float(W[0, 0])
+
+    return run
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", default="cuda")
+    parser.add_argument("--quick", action="store_true", help="tiny sizes")
+    options = parser.parse_args()
+    warnings.filterwarnings("ignore", "The model fits")
+    device, rng = torch.device(options.device.removeprefix("torch:")), np.random.default_rng(0)
+    print(torch.cuda.get_device_name(device) if device.type == "cuda" else "CPU", torch.__version__)
+    cases = [(True, 196, 196, 100, 500), (False, 784, 500, 100, 500), (True, 3072, 4096, 512, 40)]
+    for gaussian, *sizes in cases[:2] if options.quick else cases:
+        n_visible, n_hidden, batch, n_batches = (12, 10, 10, 4) if options.quick else sizes
+        rows = rng.standard_normal((batch * n_batches, n_visible), np.float32)
+        rows = rows if gaussian else (rows > 0.5).astype(np.float32)
+        X, W = torch.tensor(rows, device=device), torch.randn(n_visible, n_hidden, device=device)
+        jobs = {
+            "five products": products(X, W / 100, batch),
+            "eager PyTorch, CD-1": eager(X, W / 100, batch, gaussian=gaussian),
+        }
+        kind, own = BernoulliRBMInductive, {}
+        if gaussian:
+            kind, own = GaussianBinaryRBM, {"whiten": None, "init": "random"}
+        for principle in ("cd", "ml") if gaussian else ("cd", "sml", "pl"):
+            rbm = kind(
+                n_hidden, principle=principle, batch_size=batch, device=options.device, **own
+            )
+            jobs[principle] = lambda n, rbm=rbm, rows=rows: rbm.set_params(max_iter=n).fit(rows)
+        title = f"{'Gaussian' if gaussian else 'Binary'}, {n_visible} x {n_hidden}, batch {batch}"
+        report(title, jobs, 8, n_batches)
+
+
+if __name__ == "__main__":
+    main()
