@@ -216,13 +216,20 @@ class BernoulliRBMInductive(BaseRBM):
         return (rows > self.binarize).astype(np.float64)
 
     def _observe(self, X: Matrix, *, first: bool, streaming: bool) -> tuple[Rows, np.ndarray]:
-        n_ones = sum(self._clean(chunk).sum(axis=0) for chunk in chunks(X))
+        is_plain = self.binarize is None and isinstance(X, np.ndarray) and X.flags.c_contiguous
+        if is_plain and X.flags.aligned and X.min() >= 0 and X.max() <= 1:  # It needs no copy.
+            rows, n_ones = Rows(X, np.arange(len(X)), None), X.sum(axis=0, dtype=np.float64)
+        else:
+            rows = Rows.of(X, self._clean)
+            n_ones = sum(self._clean(chunk).sum(axis=0) for chunk in chunks(X))
         self._n_ones = n_ones + (self._n_ones if streaming and not first else 0.0)
         # Half a count on each side keeps the log-odds of a constant column finite.
-        return Rows.of(X, self._clean), (self._n_ones + 0.5) / (self._n_rows_seen + 1)
+        return rows, (self._n_ones + 0.5) / (self._n_rows_seen + 1)
 
     def _own_settings(self, settings: Settings, rows: Rows) -> Settings:
-        fractional = any((chunk * (1 - chunk)).any() for chunk in rows.chunks())
+        fractional = rows.matrix.dtype.kind == "f" and any(
+            (chunk * (1 - chunk)).any() for chunk in rows.chunks()
+        )
         return replace(settings, smoothing=float(self.smoothing), fractional_rows=fractional)
 
     def _initial_parameters(self, problem: Problem, seed: int, *, streaming: bool) -> Parameters:

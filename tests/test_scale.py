@@ -12,13 +12,14 @@ from pathlib import Path
 import joblib
 import numpy as np
 import pytest
-from helpers import assert_same_model, data_for, quick
+from helpers import BITS, assert_same_model, data_for, quick
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
+from sklearn.base import clone
 from sklearn.exceptions import InconsistentVersionWarning
 from sklearn.model_selection import GridSearchCV
 
-from sklearn_grbm import GaussianBinaryRBM, _persistence
+from sklearn_grbm import BernoulliRBMInductive, GaussianBinaryRBM, _persistence
 from sklearn_grbm._core import rows
 
 SAVED = sorted((Path(__file__).parent / "saved").glob("*.pickle"))
@@ -154,3 +155,9 @@ def test_dask(estimator, cluster):
     for chunk in np.split(X, 3):
         local.partial_fit(chunk)
     assert_same_model(streamed, local)
+
+
+@pytest.mark.parametrize("dtype", [bool, np.uint8, np.float32, np.float64])
+def test_bits_read_in_place_give_the_model_that_a_copy_gives(dtype):
+    X, rbm = BITS[:300].astype(dtype), quick(BernoulliRBMInductive, 4, max_iter=2)
+    assert_same_model(clone(rbm).fit(X), rbm.fit(np.asfortranarray(X)))

@@ -50,7 +50,10 @@ class CPUBackend:
         return 0
 
     def take_rows(self, matrix: ndarray, positions: ndarray, out: ndarray) -> None:
-        matrix.take(positions, 0, out, "clip")  # The default mode would go through a buffer.
+        if matrix.dtype == out.dtype:
+            matrix.take(positions, 0, out, "clip")  # The default mode would go through a buffer.
+        else:
+            out[...] = matrix[positions]
 
     def replayer(self) -> Callable[[Callable[[], None]], None]:
         return operator.call

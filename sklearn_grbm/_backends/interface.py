@@ -39,7 +39,7 @@ class Backend(Protocol):
         """Return how many float32 numbers a copy of the data may take on the device."""
 
     def take_rows(self, matrix: Array, positions: Array, out: Array) -> None:
-        """``out = matrix[positions]``."""
+        """``out = matrix[positions]``. On the host, ``matrix`` may have any real type."""
 
     def replayer(self) -> Callable[[Callable[[], None]], None]:
         """Return a function that runs a step, and must be given the same step on every call.

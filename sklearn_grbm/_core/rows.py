@@ -58,7 +58,7 @@ class Rows:
     matrix: Matrix
     index: np.ndarray
     prepare: RowMap | None
-    """Maps float64 rows to those coordinates; None if ``matrix`` is already in them."""
+    """Maps float64 rows to those coordinates; None for a C-ordered array that is in them."""
 
     @classmethod
     def of(cls, X: Matrix, prepare: RowMap) -> "Rows":
@@ -77,7 +77,7 @@ class Rows:
     def read(self, positions: np.ndarray | slice) -> np.ndarray:
         """Return a float32 copy of the rows at these positions."""
         if self.prepare is None:
-            return self.matrix.take(self.index[positions], axis=0)
+            return self.matrix.take(self.index[positions], axis=0).astype(np.float32, copy=False)
         return self.prepare(dense(self.matrix[self.index[positions]])).astype(np.float32, order="C")
 
     def sample(self, n_rows: int, rng: np.random.Generator) -> "Rows":
