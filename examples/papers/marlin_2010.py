@@ -38,7 +38,7 @@ class Plan(NamedTuple):
 PLANS = {
     "silhouettes": Plan(500, epochs=100, trial_epochs=15),
     "newsgroups": Plan(500, epochs=100, trial_epochs=10),
-    "mnist": Plan(500, epochs=6, trial_epochs=1),
+    "mnist": Plan(500, epochs=30, trial_epochs=2),
 }
 QUICK_PLAN = Plan(16, epochs=100, trial_epochs=20)
 
