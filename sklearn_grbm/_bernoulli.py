@@ -210,6 +210,16 @@ class BernoulliRBMInductive(BaseRBM):
                 "GaussianBinaryRBM."
             )
 
+    def _review_scored(self, X: Matrix) -> None:
+        rows = self._clean(next(chunks(X)))
+        n_counted, n_drawn = np.count_nonzero(rows >= 0.5), rows.sum()
+        if n_drawn > 20 and n_counted < n_drawn / 2:
+            warn(
+                f"Scores count only values of 0.5 or more as 1, which gives {n_counted} ones in "
+                f"the first rows of X, where fit would draw about {n_drawn:.0f}. So they judge "
+                "other rows than the model learned. Set binarize: to 0 for weights such as TF-IDF."
+            )
+
     def _clean(self, rows: np.ndarray) -> np.ndarray:
         if self.binarize is None:
             return np.clip(rows, 0, 1)

@@ -91,6 +91,9 @@ class FittedRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, VersionedEsti
     def _review(self, X: Matrix) -> None:
         """Warn of doubtful values in validated input."""
 
+    def _review_scored(self, X: Matrix) -> None:
+        """Warn of values that are doubtful only in rows to be scored."""
+
     def _clean(self, rows: np.ndarray) -> np.ndarray:
         """Apply the input rules to float64 rows, leaving them in the user's units."""
         return rows
@@ -155,6 +158,7 @@ class FittedRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, VersionedEsti
             The free energies, in float64.
         """
         rows, parameters = self._check_input(X), self._parameters()
+        self._review_scored(rows)
 
         def on_block(chunk: np.ndarray) -> np.ndarray:
             block = self._clean(chunk)[np.arange(_SCORE_BLOCK) % len(chunk)]

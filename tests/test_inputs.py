@@ -194,6 +194,7 @@ def test_probabilities_are_drawn_in_fit_and_rounded_in_scores():
     assert rbm.score(X[1:2]) == rbm.score([[0, 1, 1]])
 
 
+@pytest.mark.filterwarnings("ignore:Scores count only")  # The outlier squeezes the other rows.
 def test_min_max_scaler_output():
     quick(BernoulliRBMInductive).fit(BITS[:100] * (1 + 2e-16) - 1e-17)
     X = np.vstack([REAL, 30 * np.ones(6)])
@@ -287,3 +288,12 @@ def test_any_fit_is_finite_and_normalised_or_clearly_refused(case, sizes, dtype,
                 assert np.exp(rbm.score_samples(axis[:, None])).sum() * step == pytest.approx(
                     1, abs=1e-3
                 )
+
+
+def test_scores_warn_when_their_threshold_drops_most_of_the_mass():
+    weights = 0.3 * (np.random.default_rng(0).random((200, 8)) < 0.4)
+    rbm = quick(BernoulliRBMInductive, 3).fit(weights)
+    rbm.transform(weights)
+    with pytest.warns(UserWarning, match="gives 0 ones.*binarize"):
+        rbm.score(weights)
+    rbm.set_params(binarize=0).fit(weights).score(weights)

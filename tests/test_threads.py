@@ -2,6 +2,7 @@
 
 import multiprocessing
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from helpers import assert_same_model, data_for, quick
@@ -69,3 +70,12 @@ def test_overlapping_holders_give_blas_its_threads_back():
                 assert pieces_and_threads(2, 1e9, 2) == ([0, 1], 2)
             assert counts() == {1}
         assert counts() == {2}
+
+
+def test_work_is_done_after_the_pool_has_shut_down(monkeypatch):
+    """As it has for a fit in a background thread, once the main thread ends."""
+    closed = ThreadPoolExecutor(1)
+    closed.shutdown()
+    monkeypatch.setattr(threads._threads(), "pool", closed)
+    with threadpool_limits(2):
+        assert pieces_and_threads(7, 1e9, 1) == ([*range(7)], 1)

@@ -54,6 +54,7 @@ def device(request):
 @pytest.fixture
 def as_on_a_gpu(monkeypatch):
     """Hold CPU tensors to a GPU's rules: no NumPy operands, and steps replayed from a record."""
+    monkeypatch.setattr(graphs, "EAGER_CALLS", 2)
     if not torch.cuda.is_available():
         monkeypatch.setattr(TorchBackend, "replayer", lambda self: TapeReplayer())
     with NoHostArrays():
@@ -216,19 +217,20 @@ def test_missing_gpu(n_gpus, name, message, monkeypatch):
 def test_gpu_without_triton_falls_back_and_warns(monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(TorchBackend, "zeros", lambda self, *shape: torch.zeros(shape))
     monkeypatch.setitem(sys.modules, "sklearn_grbm._backends.fused", None)
     with pytest.warns(UserWarning, match="Triton cannot run"):
         assert type(get_backend.__wrapped__("cuda:0")) is TorchBackend
 
 
-def test_a_replayer_does_the_work_once_a_call(monkeypatch):
+def test_replayers_do_the_work_once_a_call_and_share_no_stream(monkeypatch):
     """Under a mock of CUDA, in which recording does no work and a replay does."""
-    done, recording = [], []
-    stream = SimpleNamespace(wait_stream=lambda other: None)
+    done, recording, streams = [], [], []
 
     @contextlib.contextmanager
-    def record(graph, **options):
+    def record(graph, stream, **options):
         recording.append(graph)
+        streams.append(stream)
         yield
         recording.clear()
 
@@ -238,11 +240,26 @@ def test_a_replayer_does_the_work_once_a_call(monkeypatch):
         else:
             done.append("eager")
 
-    cuda = SimpleNamespace(CUDAGraph=SimpleNamespace, graph=record, current_stream=lambda: stream)
-    cuda.device = cuda.stream = contextlib.nullcontext
+    def run():
+        replay = graphs.Replayer("mock")
+        for _ in range(graphs.EAGER_CALLS + 3):
+            replay(step)
+        return replay
+
+    cuda = SimpleNamespace(CUDAGraph=SimpleNamespace, graph=record, device=contextlib.nullcontext)
+    cuda.Stream = lambda device: object()
     monkeypatch.setattr(graphs, "torch", SimpleNamespace(cuda=cuda))
-    monkeypatch.setattr(graphs, "_side_stream", lambda device: stream)
-    replay = graphs.Replayer(None)
-    for _ in range(graphs.EAGER_CALLS + 4):
-        replay(step)
-    assert done == ["eager"] * (graphs.EAGER_CALLS + 1) + ["replayed"] * 3
+    training = run()
+    assert done == ["eager"] * graphs.EAGER_CALLS + ["replayed"] * 3
+    for _ in range(2):
+        run()
+    assert streams[0] is training._stream is not streams[1] is streams[2]
+
+
+def test_a_graph_outlives_those_of_early_stopping(device, as_on_a_gpu):
+    params = {"early_stopping": True, "max_iter": 3, "batch_size": 10}
+    rbm, expected = (
+        quick(Binary, 24, device=name, **params).fit(BITS[:300]) for name in (device, "cpu")
+    )
+    scores = [model.history_["validation_score"] for model in (rbm, expected)]
+    assert_allclose(*scores, atol=0.5)

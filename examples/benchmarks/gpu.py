@@ -77,7 +77,7 @@ def main() -> None:
             )
             jobs[principle] = lambda n, rbm=rbm, rows=rows: rbm.set_params(max_iter=n).fit(rows)
         title = f"{'Gaussian' if gaussian else 'Binary'}, {n_visible} x {n_hidden}, batch {batch}"
-        report(title, jobs, 8, n_batches)
+        report(title, jobs, 8 if options.quick else 4000 // n_batches, n_batches)
 
 
 if __name__ == "__main__":

@@ -38,16 +38,18 @@ def get_backend(device: str) -> Backend:
             f"device={device!r} does not exist: PyTorch finds {count} GPU(s). Choose 'cuda:0' to "
             f"'cuda:{count - 1}', {_REMEDY}"
         )
+    plain = TorchBackend(device)
+    probe = plain.zeros(1, 1), plain.zeros(1)  # A failure here is not Triton's.
     try:
         from .fused import FusedBackend
 
         backend = FusedBackend(device)
-        backend.sigmoid(backend.zeros(1, 1), backend.zeros(1))
+        backend.sigmoid(*probe)
     except Exception as error:  # Triton has no one error for a missing compiler or an old card.
         warnings.warn(
             f"Triton cannot run on {device!r} ({error}), so plain PyTorch operations take the "
             "place of its kernels, and are slower. Install triton and a C compiler.",
             stacklevel=2,
         )
-        return TorchBackend(device)
+        return plain
     return backend

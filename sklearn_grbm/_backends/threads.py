@@ -8,8 +8,9 @@ thread in one order, so their number never changes it.
 import os
 import threading
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager, suppress
+from functools import partial
 from typing import Any
 
 from threadpoolctl import ThreadpoolController
@@ -74,11 +75,13 @@ def spread(kernel: Callable[..., None], n_pieces: int, work: float, *arguments: 
         kernel(*arguments, 0, n_pieces)
         return
     edges = [-(-i * n_pieces // n_threads) for i in range(n_threads + 1)]
-    pool = _threads().pool
-    others = [pool.submit(kernel, *arguments, *edges[i : i + 2]) for i in range(1, n_threads)]
-    kernel(*arguments, *edges[:2])
-    for i, other in enumerate(others, 1):
-        if other.cancel():  # No core was free to start it.
-            kernel(*arguments, *edges[i : i + 2])
+    calls = [partial(kernel, *arguments, *edges[i : i + 2]) for i in range(n_threads)]
+    others: dict[int, Future[None]] = {}
+    with suppress(RuntimeError):  # Once the main thread has ended, a pool takes no more work.
+        for i in range(1, n_threads):
+            others[i] = _threads().pool.submit(calls[i])
+    for i, call in enumerate(calls):
+        if i not in others or others[i].cancel():  # No other thread has started it.
+            call()
         else:
-            other.result()
+            others[i].result()

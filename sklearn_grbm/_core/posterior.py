@@ -30,15 +30,11 @@ def _average(
     backend: Backend, step: Callable[[], Array], shape: tuple[int, ...], n_chains: int
 ) -> np.ndarray:
     """Average what ``step`` returns over its calls after burn-in, and over each row's chains."""
-    total, replay = backend.zeros(shape[0] * n_chains, shape[1]), backend.replayer()
-
-    def add() -> None:
-        total[...] += step()
-
-    for n_steps in _BURN_IN, _N_KEPT:
-        total[...] = 0
-        for _ in range(n_steps):
-            replay(add)
+    total = backend.zeros(shape[0] * n_chains, shape[1])
+    for _ in range(_BURN_IN):
+        step()
+    for _ in range(_N_KEPT):
+        total += step()
     sums = backend.to_numpy(total).reshape(shape[0], n_chains, shape[1])
     return sums.mean(axis=1, dtype=float) / _N_KEPT
 
