@@ -19,11 +19,11 @@ from collections.abc import Iterable
 from copy import copy
 from dataclasses import dataclass
 from pathlib import Path
-from time import process_time
+from time import perf_counter, process_time
 from typing import Any
 
 import numpy as np
-from joblib import Memory
+from joblib import Memory, Parallel, delayed
 from matplotlib.figure import Figure
 from PIL import Image
 from scipy.stats import norm
@@ -149,7 +149,7 @@ def follow(
 
 
 class Experiments:
-    """Runs the fits, and remembers them in ``cache`` if that is a folder."""
+    """Runs the fits, and remembers those on patches in ``cache`` if that is a folder."""
 
     def __init__(self, effort: Effort, cache: Path | None) -> None:
         memory = Memory(cache, verbose=0)
@@ -168,16 +168,16 @@ class Experiments:
             true_score=raw.log_density(raw.data[n_train:]).mean() - whitener.log_det_,
         )
 
+    def trial(self, model: Any, trial: int) -> tuple[Any, float, float]:
+        task = self.laplace_task(trial)
+        fitted = clone(model).set_params(random_state=trial).fit(task.train)
+        filters = fitted.components_ * fitted.transform(task.train).std(axis=0)[:, None]
+        return fitted, fitted.score(task.test), recovery_error(filters, task.mixing)
+
     def separate(self, model: Any, n_trials: int) -> Bunch:
-        """Fit a model to each trial's task, from a random start."""
-        models, scores, errors = [], [], []
-        for trial in range(n_trials):
-            task = self.laplace_task(trial)
-            fitted = self.fit(clone(model).set_params(random_state=trial), task.train)[0]
-            filters = fitted.components_ * fitted.transform(task.train).std(axis=0)[:, None]
-            models.append(fitted)
-            scores.append(fitted.score(task.test))
-            errors.append(recovery_error(filters, task.mixing))
+        """Fit a model to each trial's task, from a random start, on all cores."""
+        trials = Parallel(-1)(delayed(self.trial)(model, trial) for trial in range(n_trials))
+        models, scores, errors = zip(*trials, strict=True)
         return Bunch(models=models, scores=np.array(scores), errors=np.array(errors))
 
     def paper_separation(self) -> dict[str, Bunch]:
@@ -290,7 +290,9 @@ def free_mixture(rbm: GaussianBinaryRBM) -> GaussianMixture:
 
 
 def report_separation(experiments: Experiments, output: Path) -> None:
+    start = perf_counter()
     runs = experiments.paper_separation()
+    print(f"The trials of Table 1 took {perf_counter() - start:.0f} s.\n")
     gaussian, true, random_errors, rng = [], [], [], np.random.default_rng(0)
     for task in map(experiments.laplace_task, range(experiments.effort.n_trials)):
         gaussian.append(norm.logpdf(task.test).sum(axis=1).mean())
@@ -463,7 +465,7 @@ def main() -> None:
     )
     parser.add_argument("--only", choices=["separation", "patches"], help="run one half")
     parser.add_argument("--output", type=Path, help="where figures go; default: a new folder")
-    parser.add_argument("--cache", type=Path, help="keep the fits here, so that a run can resume")
+    parser.add_argument("--cache", type=Path, help="keep the patch fits here, to resume a run")
     options = parser.parse_args()
     if options.data is not None and not (options.data / "patches_hyvarinen.npz").is_file():
         parser.error(f"{options.data} does not contain patches_hyvarinen.npz")

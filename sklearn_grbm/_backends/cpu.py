@@ -62,6 +62,9 @@ class CPUBackend:
         return lambda rows: expit(rows @ filters.T + bias)
 
     def bits_matmul(self, left: ndarray, right: ndarray, out: ndarray) -> None:
+        if min(right.shape) <= 16:  # Too thin to repay packing the bits.
+            np.matmul(left, right, out=out)
+            return
         words = bits.pack_rows(left) if left.flags.c_contiguous else bits.pack_columns(left.T)
         transposed = not right.flags.c_contiguous
         n_strips, work = -(-out.shape[1] // bits.SIDE), (20 + len(left) / 4) * right.size
