@@ -13,7 +13,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.parallel import Parallel, delayed
 
 from . import _defaults
-from ._backends import steady_rounding
+from ._backends import serial_blas
 from ._core import fitting
 from ._core.annealing import Anchor
 from ._core.fitting import SCHEDULES, Outcome, Plan
@@ -242,7 +242,7 @@ class BaseRBM(GenerativeRBM):
         self, problem: Problem, plan: Plan, split: tuple[Rows, Rows] | None, seed: int
     ) -> Outcome | DivergenceError:
         visible = problem if split is None else replace(problem, rows=split[0])
-        with steady_rounding() if self.n_init > 1 else nullcontext():
+        with serial_blas() if self.n_init > 1 else nullcontext():
             state = initial_state(self._initial_parameters(visible, seed, streaming=False), seed)
             try:
                 return fitting.fit(problem, state, plan, split)

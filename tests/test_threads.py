@@ -20,7 +20,8 @@ def pieces_and_threads(n_pieces, work, n_expected):
         barrier.wait()
         seen.append((range(first, last), threading.get_ident()))
 
-    threads.spread(kernel, n_pieces, work)
+    with threads.serial_blas():
+        threads.spread(kernel, n_pieces, work)
     return sorted(i for pieces, _ in seen for i in pieces), len({thread for _, thread in seen})
 
 
@@ -65,8 +66,8 @@ def test_overlapping_holders_give_blas_its_threads_back():
         return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
 
     with threadpool_limits(2):
-        with threads.steady_rounding():
-            with threads.steady_rounding():
+        with threads.serial_blas():
+            with threads.serial_blas():
                 assert pieces_and_threads(2, 1e9, 2) == ([0, 1], 2)
             assert counts() == {1}
         assert counts() == {2}

@@ -2,6 +2,6 @@
 
 from .devices import DEVICE_NAMES, get_backend
 from .interface import Array, Backend
-from .threads import steady_rounding
+from .threads import serial_blas
 
-__all__ = ["DEVICE_NAMES", "Array", "Backend", "get_backend", "steady_rounding"]
+__all__ = ["DEVICE_NAMES", "Array", "Backend", "get_backend", "serial_blas"]

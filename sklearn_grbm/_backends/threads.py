@@ -1,8 +1,9 @@
-"""Threads on the CPU: those of the kernels, and those of BLAS.
+"""Threads on the CPU. Either BLAS has them, or the kernels do.
 
-A kernel takes as many threads as BLAS may, so whatever limits those (joblib in its workers,
-``threadpoolctl``, ``OMP_NUM_THREADS``) limits these too. Each piece of a result is computed by one
-thread in one order, so their number never changes it.
+BLAS's idle threads spin, and would slow the kernels' own. So kernels are serial except under
+``serial_blas``, where they take as many threads as BLAS had: whatever limits those (joblib in its
+workers, ``threadpoolctl``, ``OMP_NUM_THREADS``) limits these too. Each piece of a kernel's result
+is computed by one thread in one order, so their number never changes it.
 """
 
 import os
@@ -19,7 +20,7 @@ _WORK_PER_THREAD = 4e6  # About 0.1 ms: twice what it costs to wake a thread and
 
 
 class _Threads:
-    """One process's threads. As a context, it holds BLAS to one, but not the kernels."""
+    """One process's threads. As a context, it moves them from BLAS to the kernels."""
 
     def __init__(self) -> None:
         self.pool = ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="sklearn_grbm")
@@ -28,7 +29,7 @@ class _Threads:
         self._set_aside: list[int] = []
 
     def allowed(self) -> int:
-        return min(self._set_aside or [blas.num_threads for blas in self._blas], default=1)
+        return min(self._set_aside, default=1)
 
     def __enter__(self) -> None:
         with self._lock:  # Holders overlap, so the first sets the limit and the last lifts it.
@@ -55,10 +56,11 @@ def _threads() -> _Threads:
     return _BY_PROCESS.get(process) or _BY_PROCESS.setdefault(process, _Threads())
 
 
-def steady_rounding() -> AbstractContextManager[None]:
-    """A context for work that must give the same result here as in one of joblib's workers.
+def serial_blas() -> AbstractContextManager[None]:
+    """A context for work that is mostly kernels, or that must not depend on ``n_jobs``.
 
-    BLAS rounds differently on each number of threads, and workers get fewer than their parent.
+    BLAS rounds differently on each number of threads, and joblib's workers get fewer than their
+    parent.
     """
     return _threads()
 

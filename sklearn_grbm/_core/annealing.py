@@ -7,7 +7,7 @@ import numpy as np
 from joblib import Parallel, delayed
 from scipy.special import entr, expit, logit, logsumexp, softmax
 
-from .._backends import Backend, steady_rounding
+from .._backends import Backend, serial_blas
 from .chains import Chains, best_chains
 from .model import RBM, Biases, Parameters
 
@@ -158,7 +158,7 @@ class Annealer:
         return LogPartition(value, float(stderr), float(n_chains / np.mean(weight**2)), method)
 
     def _steady_block(self, *arguments: Any) -> Block:
-        with steady_rounding():
+        with serial_blas():
             return self._block(*arguments)
 
     def _block(self, betas: np.ndarray, reverse: bool, first: int, size: int) -> Block:

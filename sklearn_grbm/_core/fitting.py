@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 from tqdm.auto import tqdm
 
+from .._backends import serial_blas
 from .feed import Feed
 from .model import Parameters
 from .problem import Problem
@@ -67,7 +69,8 @@ def _train(
     feed = Feed(backend, rows, trainer.principle.batch)
     step, checked, rate = 0, 0, settings.learning_rate
     bar = tqdm(total=n_steps, unit="update", disable=not plan.verbose)
-    with bar, np.errstate(all="ignore"):  # check_stable reports what overflow leads to.
+    threads = nullcontext() if problem.kind.has_sigma else serial_blas()  # Bits need no BLAS.
+    with bar, threads, np.errstate(all="ignore"):  # check_stable reports what overflow leads to.
         for epoch in range(1, plan.n_epochs + 1):
             order = rng.permutation(len(rows)) if settings.shuffle else np.arange(len(rows))
             order = np.append(order, order[: n_batches * size - len(rows)])

@@ -30,7 +30,6 @@ class Principle(ABC):
         self._note_activity(self.hidden)
 
     def _note_activity(self, probability: Array) -> None:
-        # Not through BLAS, whose threads would wake and then compete with the kernels' own.
         self.backend.column_moments(probability, self._row_share, self.activity, self._unused)
 
     @abstractmethod
