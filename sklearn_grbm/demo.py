@@ -53,12 +53,13 @@ def _main() -> None:
     )
 
     figure = Figure(figsize=(9, 4.8), layout="constrained")
+    axes = figure.subplots(1, 2, gridspec_kw={"wspace": 0.08})
     pictures = {
         "Filters: what each unit looks for": rbm.components_,
         "Weights: what it adds to a patch": rbm.inverse_transform(np.eye(64))
         - rbm.intercept_visible_,
     }
-    for ax, (title, rows) in zip(figure.subplots(1, 2), pictures.items(), strict=True):
+    for ax, (title, rows) in zip(axes, pictures.items(), strict=True):
         plotting.plot_filters(rows, (8, 8), ax=ax)
         ax.set_title(title)
     figure.savefig(options.output, dpi=90)
