@@ -5,7 +5,8 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from helpers import assert_same_model, data_for, quick
+from helpers import data_for, quick
+from numpy.testing import assert_array_equal
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from sklearn_grbm import BernoulliRBMInductive, GaussianBinaryRBM
@@ -57,7 +58,9 @@ def test_restarts_and_annealing_do_not_depend_on_threads(estimator, principle, m
             rbm = quick(estimator, 150, principle=principle, max_iter=5, n_init=2, ais_steps=20)
             models.append(rbm.fit(X))
             estimates.append(rbm.log_partition("ais").value)
-    assert_same_model(*models)
+    # What the runs return. The caller's own process then turns it into the public attributes.
+    for first, second in zip(*(rbm._state["parameters"] for rbm in models), strict=True):
+        assert_array_equal(first, second)
     assert estimates[0] == pytest.approx(estimates[1], rel=1e-12)
 
 
