@@ -217,7 +217,8 @@ class BernoulliRBMInductive(BaseRBM):
             warn(
                 f"Scores count only values of 0.5 or more as 1, which gives {n_counted} ones in "
                 f"the first rows of X, where fit would draw about {n_drawn:.0f}. So they judge "
-                "other rows than the model learned. Set binarize: to 0 for weights such as TF-IDF."
+                "other rows than the model learned. Choose a threshold with binarize; 0 suits "
+                "weights such as TF-IDF."
             )
 
     def _clean(self, rows: np.ndarray) -> np.ndarray:

@@ -157,24 +157,19 @@ class Annealer:
         stderr = np.hypot(weight.std(ddof=1) / np.sqrt(n_chains), rounding)
         return LogPartition(value, float(stderr), float(n_chains / np.mean(weight**2)), method)
 
-    def _steady_block(self, *arguments: Any) -> Block:
-        with serial_blas():
-            return self._block(*arguments)
-
     def _block(self, betas: np.ndarray, reverse: bool, first: int, size: int) -> Block:
-        rng = self._rng(int(reverse), len(betas), first)
-        if not reverse:
-            hidden = rng.random((size, self.model.n_hidden)) < self._base_rates
-            chains = best_chains(self.model, self.base, hidden)
-            return Block(
-                *self._anneal(chains, betas, rng), self.backend.to_numpy(chains.hidden) > 0
-            )
-        states = self.anchor.hidden_states
-        starts = states[np.arange(first, first + size) % len(states)]
-        chains = self.settle(starts, max(len(betas) // 4, 32), rng)
-        hidden = self.backend.to_numpy(chains.hidden) > 0
-        log_weight, spread = self._anneal(chains, betas[::-1], rng)
-        return Block(log_weight, spread[::-1], hidden)
+        rng, to_numpy = self._rng(int(reverse), len(betas), first), self.backend.to_numpy
+        with serial_blas():
+            if not reverse:
+                hidden = rng.random((size, self.model.n_hidden)) < self._base_rates
+                chains = best_chains(self.model, self.base, hidden)
+                return Block(*self._anneal(chains, betas, rng), to_numpy(chains.hidden) > 0)
+            states = self.anchor.hidden_states
+            starts = states[np.arange(first, first + size) % len(states)]
+            chains = self.settle(starts, max(len(betas) // 4, 32), rng)
+            hidden = to_numpy(chains.hidden) > 0
+            log_weight, spread = self._anneal(chains, betas[::-1], rng)
+            return Block(log_weight, spread[::-1], hidden)
 
     def run(self, betas: np.ndarray, directions: tuple[str, ...] = DIRECTIONS) -> list[Run]:
         """Estimate log Z in each direction.
@@ -185,7 +180,7 @@ class Annealer:
         """
         firsts = range(0, self.n_chains, _CHAINS_PER_BLOCK)
         blocks = Parallel(self.n_jobs)(
-            delayed(replace(self)._steady_block)(  # A copy, as threads must not share buffers.
+            delayed(replace(self)._block)(  # A copy, as threads must not share buffers.
                 betas, method != "ais", first, min(_CHAINS_PER_BLOCK, self.n_chains - first)
             )
             for method in directions
