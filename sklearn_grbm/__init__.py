@@ -3,7 +3,7 @@
 from . import analysis, datasets, metrics, plotting, recipes
 from ._bernoulli import BernoulliRBMInductive
 from ._comparison import compare_with_fastica
-from ._core.annealing import LogPartition
+from ._core.partition.annealing import LogPartition
 from ._gaussian import GaussianBinaryRBM
 from ._ica import ICADensity
 from ._warnings import LikelihoodWarning

@@ -1,26 +1,21 @@
-"""The estimator for binary data: its parameters and its input rules."""
+"""The estimator for binary data."""
 
 from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import sparse
-from scipy.special import logit
 
-from ._base import SHARED_RULES, BaseRBM
-from ._core.bernoulli import BinaryRBM
-from ._core.model import Parameters
-from ._core.posterior import binary_posterior_mean
-from ._core.problem import Problem
-from ._core.rows import Matrix, RowMap, Rows, chunks
+from ._core.data.binarization import Binarization
+from ._core.data.rows import Matrix, Rows, chunks
+from ._core.rbm import RBM
 from ._core.settings import Settings
-from ._core.trainer import initial_state
-from ._docs import with_shared_docs
-from ._validation import Number, Rule, check_finite, check_noise
-from ._warnings import warn
-
-_ROUNDING_ERROR = 1e-6
+from ._core.training.training_set import TrainingSet
+from ._core.units.bernoulli import BernoulliUnits
+from ._estimator.base import BaseRBM
+from ._estimator.docstrings import with_shared_docs
+from ._estimator.parameters import rules_for, store_arguments
+from ._estimator.validation import Number, Rule, check_finite
 
 
 @with_shared_docs
@@ -46,7 +41,7 @@ class BernoulliRBMInductive(BaseRBM):
     binarize : float or None, default=None
         If given, values above this threshold count as 1 and the rest as 0, in every method.
     smoothing : float, default=0.05
-        The chance that ``"gsm"`` flips a bit of a training row. 0 selects the published
+        The probability that ``"gsm"`` flips a bit of a training row. 0 selects the published
         objective, which is unbounded unless the data contain every neighbour of every row.
     {parameters}
 
@@ -71,17 +66,14 @@ class BernoulliRBMInductive(BaseRBM):
     True
     """
 
-    _kind = BinaryRBM
-    _least_rows = 1
     _rules: ClassVar[dict[str, Rule]] = {
-        "principle": ("ml", "sml", "cd", "pl", "rm", "gsm", "mpf"),
-        "sampler": ("auto", "cd", "pcd", "pt", "exact"),
+        **rules_for(BernoulliUnits),
         "binarize": (None, Number(-np.inf, ends="()")),
         "smoothing": (Number(0, 0.5),),
-        **SHARED_RULES,
     }
 
-    _n_ones: Any
+    _n_ones: np.ndarray
+    """The sum (n_features,) of all training rows seen so far."""
 
     def __init__(
         self,
@@ -118,37 +110,7 @@ class BernoulliRBMInductive(BaseRBM):
         verbose: int = 0,
         random_state: Any = None,
     ) -> None:
-        self.n_components = n_components
-        self.principle = principle
-        self.sampler = sampler
-        self.binarize = binarize
-        self.smoothing = smoothing
-        self.n_gibbs_steps = n_gibbs_steps
-        self.n_chains = n_chains
-        self.n_temperatures = n_temperatures
-        self.learning_rate = learning_rate
-        self.learning_rate_schedule = learning_rate_schedule
-        self.optimizer = optimizer
-        self.momentum = momentum
-        self.weight_decay = weight_decay
-        self.batch_size = batch_size
-        self.max_iter = max_iter
-        self.shuffle = shuffle
-        self.centering = centering
-        self.averaging = averaging
-        self.max_update_norm = max_update_norm
-        self.n_init = n_init
-        self.early_stopping = early_stopping
-        self.validation_fraction = validation_fraction
-        self.n_iter_no_change = n_iter_no_change
-        self.warm_start = warm_start
-        self.partition = partition
-        self.ais_chains = ais_chains
-        self.ais_steps = ais_steps
-        self.device = device
-        self.n_jobs = n_jobs
-        self.verbose = verbose
-        self.random_state = random_state
+        store_arguments(self, locals())
 
     @classmethod
     def from_parameters(
@@ -177,105 +139,42 @@ class BernoulliRBMInductive(BaseRBM):
             The fitted estimator.
         """
         filters = check_finite("components", components, None)
-        parameters = Parameters(
-            filters.T,
-            check_finite("intercept_visible", intercept_visible, filters.shape[1:]),
-            check_finite("intercept_hidden", intercept_hidden, filters.shape[:1]),
-            np.empty(0),
-        )
-        self = cls._blank(filters, params)
-        self._n_ones = np.zeros(filters.shape[1])
-        self._adopt(parameters, initial_state(parameters, self._seed), None)
-        return self
+        bias = check_finite("intercept_visible", intercept_visible, filters.shape[1:])
+        hidden_bias = check_finite("intercept_hidden", intercept_hidden, filters.shape[:1])
+        rbm = RBM(BernoulliUnits(bias), filters.T, hidden_bias)
+        return cls._from_rbm(rbm, params, _n_ones=np.zeros(len(bias)))
 
-    def _review(self, X: Matrix) -> None:
-        values = X.data if sparse.issparse(X) else X
-        if not values.size:
-            return
-        low, high = (
-            float(end.reduce(values, axis=None)) for end in (np.fmin, np.fmax)
-        )  # Skips NaN.
-        if self.binarize is not None:
-            if low >= 0 and high == 1 and not 0 <= self.binarize < 1:
-                warn(
-                    f"X lies in [0, 1], so binarize={self.binarize:g} makes every value the same. "
-                    "Methods return bits; set binarize=None to pass those back in."
-                )
-        elif low < -_ROUNDING_ERROR or high > 1 + _ROUNDING_ERROR:
-            if values.size < X.shape[0] * X.shape[1]:
-                low, high = min(low, 0), max(high, 0)
-            warn(
-                f"X ranges from {low:g} to {high:g}, and values outside "
-                "[0, 1] are clipped. Scale X to [0, 1], set binarize to a threshold, or use "
-                "GaussianBinaryRBM."
-            )
+    def _data_map(self) -> Binarization:
+        return Binarization(self.binarize)
 
-    def _review_scored(self, X: Matrix) -> None:
-        rows = self._clean(next(chunks(X)))
-        n_counted, n_drawn = np.count_nonzero(rows >= 0.5), rows.sum()
-        if n_drawn > 20 and n_counted < n_drawn / 2:
-            warn(
-                f"Scores count only values of 0.5 or more as 1, which gives {n_counted} ones in "
-                f"the first rows of X, where fit would draw about {n_drawn:.0f}. So they judge "
-                "other rows than the model learned. Choose a threshold with binarize; 0 suits "
-                "weights such as TF-IDF."
-            )
-
-    def _clean(self, rows: np.ndarray) -> np.ndarray:
-        if self.binarize is None:
-            return np.clip(rows, 0, 1)
-        return (rows > self.binarize).astype(np.float64)
-
-    def _observe(self, X: Matrix, *, first: bool, streaming: bool) -> tuple[Rows, np.ndarray]:
+    def _training_set(self, X: Matrix, *, reset: bool, streaming: bool) -> TrainingSet:
         is_plain = self.binarize is None and isinstance(X, np.ndarray) and X.flags.c_contiguous
         if is_plain and X.flags.aligned and X.min() >= 0 and X.max() <= 1:  # It needs no copy.
-            rows, n_ones = Rows(X, np.arange(len(X)), None), X.sum(axis=0, dtype=np.float64)
+            rows, n_ones = Rows(X, np.arange(len(X))), X.sum(axis=0, dtype=np.float64)
         else:
-            rows = Rows.of(X, self._clean)
-            n_ones = sum(self._clean(chunk).sum(axis=0) for chunk in chunks(X))
-        self._n_ones = n_ones + (self._n_ones if streaming and not first else 0.0)
+            clean = self._data_map().clean
+            rows, n_ones = Rows.of(X, clean), sum(clean(chunk).sum(axis=0) for chunk in chunks(X))
+        self._n_ones = n_ones + (self._n_ones if streaming and not reset else 0.0)
         # Half a count on each side keeps the log-odds of a constant column finite.
-        return rows, (self._n_ones + 0.5) / (self._n_rows_seen + 1)
+        mean = (self._n_ones + 0.5) / (self._state.n_rows_seen + 1)
+        is_float = rows.matrix.dtype.kind == "f"
+        has_fractions = is_float and any((chunk * (1 - chunk)).any() for chunk in rows.chunks())
+        return TrainingSet(rows, mean, BernoulliUnits(np.zeros(len(mean))), has_fractions)
 
-    def _own_settings(self, settings: Settings, rows: Rows) -> Settings:
-        fractional = rows.matrix.dtype.kind == "f" and any(
-            (chunk * (1 - chunk)).any() for chunk in rows.chunks()
-        )
-        return replace(settings, smoothing=float(self.smoothing), fractional_rows=fractional)
+    def _own_settings(self) -> dict[str, Any]:
+        return {"smoothing": float(self.smoothing)}
 
-    def _initial_parameters(self, problem: Problem, seed: int, *, streaming: bool) -> Parameters:
-        mean = problem.data_mean
-        if self.principle == "gsm":  # Else the first flips of rare bits give enormous gradients.
-            mean = mean + self.smoothing * (1 - 2 * mean)
-        weights = np.random.default_rng(seed).normal(0, 0.01, (len(mean), self.n_components))
-        hidden_bias = -mean @ weights
-        return Parameters(weights, logit(mean) - weights.sum(axis=1) / 2, hidden_bias, np.empty(0))
+    def _initial_rbm(self, settings: Settings, data: TrainingSet, seed: int) -> RBM:
+        if self.principle == "gsm":
+            # Match the smoothed data, or the first flips of rare bits give enormous gradients.
+            data = replace(data, mean=data.mean + self.smoothing * (1 - 2 * data.mean))
+        return super()._initial_rbm(settings, data, seed)
 
-    def _independent_model(self, problem: Problem) -> tuple[Parameters, float]:
-        bias, nothing = logit(problem.data_mean), np.empty(0)
-        parameters = Parameters(np.empty((len(bias), 0)), bias, nothing, nothing)
-        return parameters, float(np.logaddexp(0, bias).sum())
+    def _get_rbm(self) -> RBM:
+        units = BernoulliUnits(self.intercept_visible_)
+        return RBM(units, self.components_.T, self.intercept_hidden_)
 
-    def _publish(self, parameters: Parameters) -> None:
-        self.components_ = parameters.weights.T.copy()
-        self.intercept_visible_ = parameters.visible_bias.copy()
-        self.intercept_hidden_ = parameters.hidden_bias.copy()
-
-    def _parameters(self) -> Parameters:
-        return Parameters(
-            self.components_.T, self.intercept_visible_, self.intercept_hidden_, np.empty(0)
-        )
-
-    def _free_energy(self, parameters: Parameters, rows: np.ndarray) -> np.ndarray:
-        return self._kind.free_energy(parameters, (rows >= 0.5).astype(np.float64))
-
-    def _denoiser(self, noise: Any, rng: np.random.Generator) -> RowMap:
-        flip = check_noise(noise, self.n_features_in_, 0.5)
-        backend, parameters = self._backend(), self._parameters()
-        return lambda rows: binary_posterior_mean(
-            backend, parameters, flip + rows * (1 - 2 * flip), rng
-        )
-
-    def _imputer(self, rng: np.random.Generator) -> RowMap:
-        exact = self._denoiser(0.0, rng)
-        return lambda rows: exact(np.nan_to_num(rows, nan=0.5))
+    def _set_rbm(self, rbm: RBM) -> None:
+        self.components_ = rbm.weights.T.copy()
+        self.intercept_visible_ = rbm.visible.bias.copy()
+        self.intercept_hidden_ = rbm.hidden_bias.copy()

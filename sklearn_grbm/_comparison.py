@@ -13,16 +13,16 @@ from sklearn.base import clone
 from sklearn.mixture import GaussianMixture
 from sklearn.utils.parallel import Parallel, delayed
 
-from ._base import SHARED_RULES
-from ._core.frame import Frame
-from ._core.rows import Matrix, map_rows
-from ._fitted import draw_seed
+from ._core.data.rows import Matrix, map_rows
+from ._core.data.whitening import Whitening
+from ._estimator import validation
+from ._estimator.validation import COUNT, N_JOBS, check_rows, check_value, draw_seed
 from ._gaussian import GaussianBinaryRBM
 from ._ica import ICADensity, scores_in_user_units, whitened
-from ._validation import COUNT, check_parameters, check_rows, check_value
 from ._whitening import Whitener
 from .metrics import _check_mixing, recovery_error
 
+# The table's numeric columns, each with its printed heading and its number of decimals.
 _MEASURES = {
     "train_log_likelihood": ("train", 4),
     "test_log_likelihood": ("test", 4),
@@ -61,14 +61,9 @@ class Comparison(dict[str, np.ndarray]):
             for row in rows
         ]
         best, other = models[0], models[1] if models[0] == _RBM else _RBM
-        return "\n".join(
-            [
-                f"Log-likelihood in nats per row, over {self['trial'].max() + 1} trial(s)",
-                *lines,
-                f"Best on the test rows: {best}, {score[best] - score[other]:.4f} nats above "
-                f"{other}.",
-            ]
-        )
+        title = f"Log-likelihood in nats per row, over {self['trial'].max() + 1} trial(s)"
+        lead = f"{score[best] - score[other]:.4f} nats above {other}"
+        return "\n".join([title, *lines, f"Best on the test rows: {best}, {lead}."])
 
 
 def _standard_normal(white: np.ndarray) -> np.ndarray:
@@ -78,12 +73,13 @@ def _standard_normal(white: np.ndarray) -> np.ndarray:
 def _fitted_models(
     X: Matrix, rbm: GaussianBinaryRBM, n_gaussians: int, seed: int
 ) -> Iterator[tuple[str, _Scorer, float, Callable[[], np.ndarray] | None]]:
-    """Yield each model's name, its ``score_samples``, its fit time and a way to its filters."""
+    """Yield each model's name, its ``score_samples``, its fit time, and a getter of its filters."""
     start = perf_counter()
     rbm = clone(rbm).set_params(random_state=seed).fit(X)
     seconds = perf_counter() - start
 
     def weighted_filters() -> np.ndarray:
+        """Scale each filter by the standard deviation of its unit, so idle units count less."""
         return rbm.components_ * map_rows(rbm._encoder(), X, np.float64).std(0)[:, None]
 
     yield _RBM, rbm.score_samples, seconds, weighted_filters
@@ -96,14 +92,14 @@ def _fitted_models(
         yield f"FastICA ({density})", scorer, seconds, lambda: ica.components_
 
     start = perf_counter()
-    frame, white = whitened(X)
+    whitening, white = whitened(X)
     seconds = perf_counter() - start
-    yield "Gaussian", partial(scores_in_user_units, _standard_normal, frame), seconds, None
+    yield "Gaussian", partial(scores_in_user_units, _standard_normal, whitening), seconds, None
 
     start = perf_counter()
     mixture = GaussianMixture(n_gaussians, random_state=seed).fit(white)
     seconds += perf_counter() - start
-    scorer = partial(scores_in_user_units, mixture.score_samples, frame)
+    scorer = partial(scores_in_user_units, mixture.score_samples, whitening)
     yield "Gaussian mixture", scorer, seconds, None
 
 
@@ -124,21 +120,22 @@ def _trial(
     return results
 
 
-def _for_unit_sources(mixing: np.ndarray, frame: Frame) -> np.ndarray:
+def _for_unit_sources(mixing: np.ndarray, whitening: Whitening) -> np.ndarray:
     """Rescale each column so that its source has unit variance on the training rows."""
-    white = frame._replace(mean=np.zeros_like(frame.mean)).forward(mixing.T).T
+    white = whitening.linear_part().forward(mixing.T).T
     return mixing * np.linalg.norm(np.linalg.pinv(white), axis=1)
 
 
 def _template(rbm: GaussianBinaryRBM | None, rank: int, *, recovery: bool) -> GaussianBinaryRBM:
+    """Return the unfitted RBM that each trial clones. ``recovery`` rules out a start from ICA."""
     if rbm is None:
         rbm = GaussianBinaryRBM(2 * rank, whiten="zca")
     if not isinstance(rbm, GaussianBinaryRBM):
         raise TypeError(f"rbm must be a GaussianBinaryRBM or None; got {type(rbm).__name__}.")
-    check_parameters(rbm, rbm._rules)
+    validation.check_parameters(rbm, rbm._rules)
     if recovery and rbm.init == "ica":
         raise ValueError(
-            "A model started from ICA says nothing about whether a GRBM finds the sources. Use "
+            "A model started from ICA is no evidence that a GRBM finds the sources. Use "
             "init='random' or init='melchior', or leave mixing out."
         )
     template: GaussianBinaryRBM = clone(rbm)
@@ -209,7 +206,7 @@ def compare_with_fastica(
     """
     check_value("n_gaussians", n_gaussians, (COUNT,))
     check_value("n_trials", n_trials, (COUNT,))
-    check_value("n_jobs", n_jobs, SHARED_RULES["n_jobs"])
+    check_value("n_jobs", n_jobs, N_JOBS)
     seeds = np.random.SeedSequence(draw_seed(random_state)).generate_state(n_trials).tolist()
     whitener = Whitener().fit(X_train)
     train = check_rows(whitener, X_train, reset=False)
@@ -224,7 +221,7 @@ def compare_with_fastica(
             f"n_gaussians={n_gaussians} exceeds the {train.shape[0]} rows of X_train. Lower it."
         )
     if mixing is not None:
-        mixing = _for_unit_sources(_check_mixing(mixing, train.shape[1]), Frame(*whitener._frame))
+        mixing = _for_unit_sources(_check_mixing(mixing, train.shape[1]), whitener._whitening)
     template = _template(rbm, whitener.rank_, recovery=mixing is not None)
     trials = Parallel(n_jobs)(
         delayed(_trial)(train, test, mixing, template, n_gaussians, seed) for seed in seeds

@@ -1,27 +1,34 @@
-"""The estimator for real-valued data: its parameters, and its map to whitened coordinates."""
+"""The estimator for real-valued data."""
 
 from dataclasses import replace
-from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from . import _defaults, _starts
-from ._base import SHARED_RULES, BaseRBM
-from ._columns import mostly_constant, survey, two_valued
-from ._core.frame import VARIANCE_FLOOR, Frame, Moments, standardizing_frame, whitening_frame
-from ._core.gaussian import GaussianRBM
-from ._core.model import Parameters
-from ._core.posterior import GaussianPosterior
-from ._core.problem import Problem
-from ._core.rows import Matrix, RowMap, Rows, chunks
+from ._core.data import columns
+from ._core.data.moments import Moments
+from ._core.data.rows import Matrix, Rows, chunks, dense
+from ._core.data.whitening import VARIANCE_FLOOR, Whitening, fit_whitening
+from ._core.ica_init.assembly import ica_init, suits_ica
+from ._core.rbm import RBM
 from ._core.settings import Settings
-from ._core.trainer import SIGMA_FLOOR, initial_state
-from ._docs import with_shared_docs
-from ._validation import BOOLEAN, POSITIVE, Rule, check_finite, check_noise
+from ._core.training.state import TrainingState
+from ._core.training.training_set import TrainingSet
+from ._core.units import gaussian
+from ._core.units.gaussian import SIGMA_FLOOR, GaussianUnits
+from ._estimator.base import BaseRBM
+from ._estimator.docstrings import with_shared_docs
+from ._estimator.parameters import rules_for, store_arguments
+from ._estimator.validation import BOOLEAN, POSITIVE, Rule, check_finite, check_per_column
+from ._ica import rotation_for_init
 from ._warnings import warn
 from ._whitening import Whitener
+
+# whiten="auto" uses ZCA only where the covariance matrix is well estimated and cheap.
+_MIN_ZCA_ROWS_PER_COLUMN, _MAX_ZCA_COLUMNS = 50, 1024
+_NEAR_SIGMA_FLOOR = 1.05 * SIGMA_FLOOR  # An average of iterates stays a little above the floor.
+_MAX_NAMED_COLUMNS = 10
 
 
 @with_shared_docs
@@ -46,24 +53,25 @@ class GaussianBinaryRBM(BaseRBM):
         principle ``"cd"`` and ``"pcd"`` for ``"sml"``; for ``"ml"``, it is ``"exact"`` up to 8
         hidden units, ``"collapsed"`` up to 4,096 and ``"pcd"`` beyond.
     whiten : {"auto", "zca", "standardize"} or None, default="auto"
-        The coordinates in which the visible units are independent given the hiddens. ``"auto"``
-        is ``"zca"`` if ``fit`` has at least 50 rows a column, at most 1,024 columns and no
-        two-valued one, and ``"standardize"`` otherwise.
-        None keeps the columns as they are.
+        The coordinates in which the visible units are independent given the hidden ones.
+        ``"auto"`` is ``"zca"`` if ``fit`` has at least 50 rows per column, at most 1,024 columns
+        and no two-valued column, and ``"standardize"`` otherwise. None keeps the columns as they
+        are.
     variance : {"diag", "spherical", "fixed"}, default="diag"
         Learn a standard deviation for each visible unit, learn one for all, or keep them at 1.
         A learned one stops at 0.05 times the data's own.
     init : {"auto", "ica", "random", "melchior", "normal"}, default="auto"
         ``"ica"`` puts opposite pairs of units on FastICA's sources. ``"random"`` takes Glorot
         weights with a fifth of the units on, ``"melchior"`` the same weights with the paper's
-        Eq. 37, and ``"normal"`` small weights and zero biases. ``"auto"`` is ``"ica"`` if ``fit``
-        has many white rows and at least two units a column, and ``"random"`` otherwise. A model
-        started from ICA says nothing about whether a GRBM finds the sources.
+        Eq. 37, and ``"normal"`` small weights and zero biases. In ``fit``, ``"auto"`` is ``"ica"``
+        if the data are whitened, have at most 647 columns, and have at least 40 rows and two hidden
+        units per column. Otherwise it is ``"random"``, with one hidden unit set aside for each
+        two-valued column. A model started from ICA is no evidence that a GRBM finds the sources.
     tau : float, default=0.01
         For ``init="melchior"``: the weight of each one-unit mixture component beside the all-off
         one.
     sigma_rate : float, default=0.3
-        The learning rate of the standard deviations, as a share of ``learning_rate``.
+        The learning rate of the standard deviations, as a fraction of ``learning_rate``.
     learn_visible_bias : bool, default=True
         If False, the visible bias stays at the data's mean, and ``centering`` has no effect.
     scaled_weights : bool, default=True
@@ -95,11 +103,8 @@ class GaussianBinaryRBM(BaseRBM):
     True
     """
 
-    _kind = GaussianRBM
-    _least_rows = 2
     _rules: ClassVar[dict[str, Rule]] = {
-        "principle": ("ml", "sml", "cd", "sm"),
-        "sampler": ("auto", "cd", "pcd", "pt", "collapsed", "exact"),
+        **rules_for(GaussianUnits),
         "whiten": ("auto", "zca", "standardize", None),
         "variance": ("diag", "spherical", "fixed"),
         "init": ("auto", "ica", "random", "melchior", "normal"),
@@ -107,14 +112,19 @@ class GaussianBinaryRBM(BaseRBM):
         "sigma_rate": (POSITIVE,),
         "learn_visible_bias": BOOLEAN,
         "scaled_weights": BOOLEAN,
-        **SHARED_RULES,
     }
+    _min_rows = 2
+    _model_attributes = (*BaseRBM._model_attributes, "sigma_")
 
-    _frame: tuple[Any, ...]
-    _moments: tuple[Any, ...] | None
-    _whitening: str | None
-    _has_switches: bool
-    _discrete: np.ndarray
+    _whiten_method: str | None = None
+    """``whiten``, with "auto" resolved."""
+    _whitening: Whitening
+    """The data map. Even with ``whiten=None`` it centres and scales, for float32's sake."""
+    _moments: Moments | None = None
+    """Of all rows seen so far. None after ``from_parameters``, where the map stays fixed."""
+    _has_two_valued_columns = False
+    _discrete_columns: np.ndarray = np.empty(0, int)
+    """The indices of the columns that are two-valued or mostly constant."""
 
     def __init__(
         self,
@@ -156,42 +166,7 @@ class GaussianBinaryRBM(BaseRBM):
         verbose: int = 0,
         random_state: Any = None,
     ) -> None:
-        self.n_components = n_components
-        self.principle = principle
-        self.sampler = sampler
-        self.whiten = whiten
-        self.variance = variance
-        self.init = init
-        self.tau = tau
-        self.sigma_rate = sigma_rate
-        self.learn_visible_bias = learn_visible_bias
-        self.scaled_weights = scaled_weights
-        self.n_gibbs_steps = n_gibbs_steps
-        self.n_chains = n_chains
-        self.n_temperatures = n_temperatures
-        self.learning_rate = learning_rate
-        self.learning_rate_schedule = learning_rate_schedule
-        self.optimizer = optimizer
-        self.momentum = momentum
-        self.weight_decay = weight_decay
-        self.batch_size = batch_size
-        self.max_iter = max_iter
-        self.shuffle = shuffle
-        self.centering = centering
-        self.averaging = averaging
-        self.max_update_norm = max_update_norm
-        self.n_init = n_init
-        self.early_stopping = early_stopping
-        self.validation_fraction = validation_fraction
-        self.n_iter_no_change = n_iter_no_change
-        self.warm_start = warm_start
-        self.partition = partition
-        self.ais_chains = ais_chains
-        self.ais_steps = ais_steps
-        self.device = device
-        self.n_jobs = n_jobs
-        self.verbose = verbose
-        self.random_state = random_state
+        store_arguments(self, locals())
 
     @classmethod
     def from_parameters(
@@ -226,145 +201,129 @@ class GaussianBinaryRBM(BaseRBM):
         n_hidden, n_visible = filters.shape
         hidden_bias = check_finite("intercept_hidden", intercept_hidden, (n_hidden,))
         mean = check_finite("intercept_visible", intercept_visible, (n_visible,))
-        scale = check_finite("sigma", sigma, (n_visible,) if np.ndim(sigma) else ())
+        scale = check_per_column("sigma", sigma, n_visible)
         if (scale <= 0).any():
             raise ValueError(f"sigma must be positive; got {scale.min():g}.")
         if params.setdefault("whiten", None) is not None:
             raise ValueError("Known parameters are in the user's units, so whiten must be None.")
-        self, zeros = cls._blank(filters, params), np.zeros(n_visible)
-        self._frame = tuple(Frame(mean, scale + zeros, np.arange(n_visible)))
-        self._moments = self._whitening = None
-        self._has_switches, self._discrete = False, np.empty(0, int)
-        parameters = Parameters((filters * scale).T, zeros, hidden_bias + filters @ mean, zeros)
-        self._adopt(parameters, initial_state(parameters, self._seed), None)
-        return self
+        # The data map takes up the mean and sigma, which leaves standard units.
+        units = GaussianUnits.standard(n_visible)
+        rbm = RBM(units, (filters * scale).T, hidden_bias + filters @ mean)
+        return cls._from_rbm(rbm, params, _whitening=Whitening(mean, scale, np.arange(n_visible)))
 
-    def _observe(self, X: Matrix, *, first: bool, streaming: bool) -> tuple[Rows, np.ndarray]:
-        if first:
-            sample = survey(X)
-            switches = two_valued(sample)
-            self._has_switches = bool(switches.any())
-            self._discrete = np.flatnonzero(switches | mostly_constant(sample))
-            rotates = not (streaming or self._has_switches)
-            self._whitening = _defaults.whitening(self.whiten, *X.shape, may_rotate=rotates)
-            self._moments = tuple(Moments.empty(X.shape[1], full=self._whitening == "zca"))
-        elif self.whiten not in ("auto", self._whitening):
+    def _data_map(self) -> Whitening:
+        return self._whitening
+
+    def _training_set(self, X: Matrix, *, reset: bool, streaming: bool) -> TrainingSet:
+        if reset:
+            self._examine_columns(X, streaming=streaming)
+            self._moments = Moments.of(chunks(X), X.shape[1], full=self._whiten_method == "zca")
+            self._whitening = self._fit_whitening(self._moments)
+        elif self.whiten not in ("auto", self._whiten_method):
             raise ValueError(
-                f"whiten is {self.whiten!r}, but the model to go on from has {self._whitening!r}. "
-                "Call fit with warm_start=False to start again."
+                f"whiten={self.whiten!r}, but the fitted model has {self._whiten_method!r}. Call "
+                "fit with warm_start=False to train a new model."
             )
-        if self._moments is not None and (first or streaming):
-            moments = Moments(*self._moments).extended(chunks(X))
-            before = None if first else Frame(*self._frame).columns
-            frame = self._frame_for(moments, before)
-            self._moments, self._frame = tuple(moments), tuple(frame)
-            if before is not None and not np.array_equal(before, frame.columns):
-                self._state = _starts.carried_over(self._state, before, frame.columns)
-        frame = Frame(*self._frame)
-        return Rows.of(X, frame.forward), np.zeros(len(frame.columns))
+        elif streaming and self._moments is not None:
+            self._moments, old_columns = self._moments.updated(chunks(X)), self._whitening.columns
+            self._whitening = self._fit_whitening(self._moments, old_columns)
+            old, new_columns = self._state.training, self._whitening.columns
+            if old and not np.array_equal(old_columns, new_columns):
+                # A column has begun to vary. The optimizer and the chains start anew.
+                rbm = gaussian.with_columns(old.rbm, old_columns, new_columns)
+                state = TrainingState(rbm, old.seed, old.n_updates, random=old.random)
+                self._state.training = state
+        n_visible = len(self._whitening.columns)
+        rows = Rows.of(X, self._whitening.forward)
+        return TrainingSet(rows, np.zeros(n_visible), GaussianUnits.standard(n_visible))
 
-    def _frame_for(self, moments: Moments, before: np.ndarray | None) -> Frame:
-        if self._whitening == "zca":
-            return whitening_frame(moments, "zca", before)
-        if self._whitening or self.variance == "diag":
+    def _examine_columns(self, X: Matrix, *, streaming: bool) -> None:
+        """Find the columns that are not continuous, and resolve ``whiten="auto"``."""
+        n_rows, n_columns = X.shape
+        sample = dense(X[columns.sample_positions(n_rows, n_columns)])
+        two_valued = columns.two_valued(sample)
+        self._has_two_valued_columns = bool(two_valued.any())
+        self._discrete_columns = np.flatnonzero(two_valued | columns.mostly_constant(sample))
+        is_tall = n_rows >= _MIN_ZCA_ROWS_PER_COLUMN * n_columns and n_columns <= _MAX_ZCA_COLUMNS
+        automatic = "zca" if is_tall and not (streaming or two_valued.any()) else "standardize"
+        self._whiten_method = automatic if self.whiten == "auto" else self.whiten
+
+    def _fit_whitening(self, moments: Moments, prefer: np.ndarray | None = None) -> Whitening:
+        if self._whiten_method or self.variance == "diag":
             # With a sigma for each column, standardising changes the arithmetic, not the model.
-            return standardizing_frame(moments)
-        spread = np.sqrt(np.mean(moments.deviation**2)) if self.variance == "spherical" else 0
+            return fit_whitening(moments, self._whiten_method or "standardize", prefer)
+        # One sigma for all columns allows one scale for all, and a fixed sigma none.
+        scale = np.sqrt(np.mean(moments.std**2)) if self.variance == "spherical" else 1.0
         n_columns = len(moments.mean)
-        return Frame(moments.mean, np.full(n_columns, spread or 1.0), np.arange(n_columns))
+        return Whitening(moments.mean, np.full(n_columns, scale or 1.0), np.arange(n_columns))
 
-    def _own_settings(self, settings: Settings, rows: Rows) -> Settings:
-        coordinates = "centered_gaussian" if self.centering and self.learn_visible_bias else "plain"
-        return replace(
-            settings,
-            coordinates=coordinates if self.scaled_weights else "unscaled",
-            visible_bias_rate=float(self.learn_visible_bias),
-            sigma_rate=0.0 if self.variance == "fixed" else float(self.sigma_rate),
-            shared_sigma=self.variance == "spherical",
-        )
+    def _own_settings(self) -> dict[str, Any]:
+        scaled = "centered_quadratic" if self.centering and self.learn_visible_bias else "plain"
+        return {
+            "parametrization": scaled if self.scaled_weights else "unscaled",
+            "visible_bias_rate": float(self.learn_visible_bias),
+            "dispersion_rate": 0.0 if self.variance == "fixed" else float(self.sigma_rate),
+            "shared_dispersion": self.variance == "spherical",
+        }
 
-    def _initial_parameters(self, problem: Problem, seed: int, *, streaming: bool) -> Parameters:
-        rng, shape = np.random.default_rng(seed), (len(problem.data_mean), int(self.n_components))
+    def _initial_rbm(self, settings: Settings, data: TrainingSet, seed: int) -> RBM:
+        rng = np.random.default_rng(seed)
+        n_visible, n_hidden = len(data.mean), int(self.n_components)
         if self.init == "normal":
-            return _starts.small_normal(shape, rng)
+            return gaussian.normal_init(n_visible, n_hidden, rng)
         if self.init == "melchior":
-            return _starts.melchior(shape, self.tau, rng)
-        automatic = self.init == "auto" and not streaming
-        switched = automatic and self._has_switches and self._whitening != "zca"
-        if switched and self.variance == "diag":
-            return _starts.with_switches(_starts.active(shape, rng), problem.rows)
-        if self.init == "ica" or (automatic and _starts.ica_helps(problem.rows, shape)):
-            start = _starts.from_ica(shape, problem, rng)
+            return gaussian.melchior_init(n_visible, n_hidden, self.tau, rng)
+        is_auto = self.init == "auto" and not settings.streaming
+        has_column_sigmas = self._whiten_method != "zca" and self.variance == "diag"
+        if is_auto and self._has_two_valued_columns and has_column_sigmas:
+            rbm = data.units.initial_rbm(data.mean, n_hidden, rng)
+            return gaussian.with_indicator_units(rbm, data.rows)
+        if self.init == "ica" or (is_auto and suits_ica(data, n_hidden)):
+            rbm = ica_init(settings, data, n_hidden, rotation_for_init, rng)
         else:
-            start = _starts.active(shape, rng)
-        return start._replace(log_sigma=np.zeros(shape[0])) if self.variance == "fixed" else start
+            rbm = data.units.initial_rbm(data.mean, n_hidden, rng)
+        if self.variance == "fixed":
+            return replace(rbm, visible=GaussianUnits(rbm.visible.bias, np.zeros(n_visible)))
+        return rbm
 
-    def _independent_model(self, problem: Problem) -> tuple[Parameters, float]:
-        moments = Moments.empty(len(problem.data_mean), full=False).extended(
-            chunk.astype(np.float64) for chunk in problem.rows.chunks()
+    def _get_rbm(self) -> RBM:
+        whitening, sigma = self._whitening, self.sigma_
+        if self._whiten_method is None:
+            sigma = (sigma / whitening.scale)[whitening.columns]
+        bias = whitening.forward(self.intercept_visible_[None])[0] / sigma
+        return RBM(
+            GaussianUnits(bias, np.log(sigma)),
+            (whitening.filters_forward(self.components_) * sigma).T,
+            self.intercept_hidden_ + self.components_ @ whitening.mean,
         )
-        sigma = np.maximum(moments.deviation, SIGMA_FLOOR)
-        no_weights = np.empty((len(sigma), 0))
-        parameters = Parameters(no_weights, moments.mean / sigma, np.empty(0), np.log(sigma))
-        return parameters, float(np.log(np.sqrt(2 * np.pi) * sigma).sum())
 
-    def _review_fit(self, problem: Problem, parameters: Parameters) -> None:
-        floored = Frame(*self._frame).columns[parameters.log_sigma < np.log(SIGMA_FLOOR * 1.05)]
-        if self.variance == "diag":
-            floored = np.union1d(floored, self._discrete)
-        if len(floored):
-            names = getattr(self, "feature_names_in_", np.arange(self.n_features_in_))[floored]
-            warn(
-                f"sigma stopped at, or heads for, its floor ({SIGMA_FLOOR} of the data's spread) "
-                "for column(s) "
-                f"{', '.join(map(str, names[:10]))}{' and more' if len(names) > 10 else ''}. They "
-                "look discrete or mostly constant, so the floor decides their share of the score. "
-                "Add noise at their resolution, or leave them out."
-            )
-
-    def _publish(self, parameters: Parameters) -> None:
-        frame, sigma = Frame(*self._frame), np.exp(parameters.log_sigma)
-        self.components_ = np.ascontiguousarray(
-            frame.filters_backward(parameters.weights.T / sigma)
-        )
-        self.intercept_hidden_ = parameters.hidden_bias - self.components_ @ frame.mean
-        self.intercept_visible_ = frame.backward(parameters.visible_bias[None] * sigma)[0]
-        if self._whitening is None:
-            self.whitener_, self.sigma_ = None, frame.scale * np.sqrt(VARIANCE_FLOOR)
-            self.sigma_[frame.columns] = frame.scale[frame.columns] * sigma
+    def _set_rbm(self, rbm: RBM) -> None:
+        """The RBM sees ``v = whitening.forward(x) / sigma``. Fold that map into the attributes."""
+        whitening, sigma = self._whitening, np.exp(rbm.visible.dispersion)
+        self.components_ = np.ascontiguousarray(whitening.filters_backward(rbm.weights.T / sigma))
+        self.intercept_hidden_ = rbm.hidden_bias - self.components_ @ whitening.mean
+        self.intercept_visible_ = whitening.backward(rbm.visible.bias[None] * sigma)[0]
+        if self._whiten_method is None:  # Every column gets a sigma, in the user's units.
+            self.whitener_, self.sigma_ = None, whitening.scale * np.sqrt(VARIANCE_FLOOR)
+            self.sigma_[whitening.columns] = whitening.scale[whitening.columns] * sigma
             return
-        self.whitener_, self.sigma_ = Whitener(self._whitening)._adopt(frame), sigma
+        self.whitener_, self.sigma_ = Whitener(self._whiten_method)._set_whitening(whitening), sigma
         if hasattr(self, "feature_names_in_"):
             self.whitener_.feature_names_in_ = self.feature_names_in_
 
-    def _parameters(self) -> Parameters:
-        frame = Frame(*self._frame)
-        sigma = self.sigma_ if self._whitening else (self.sigma_ / frame.scale)[frame.columns]
-        return Parameters(
-            (frame.filters_forward(self.components_) * sigma).T,
-            frame.forward(self.intercept_visible_[None])[0] / sigma,
-            self.intercept_hidden_ + self.components_ @ frame.mean,
-            np.log(sigma),
-        )
-
-    def _free_energy(self, parameters: Parameters, rows: np.ndarray) -> np.ndarray:
-        frame = Frame(*self._frame)
-        white = frame.forward(rows)
-        return self._kind.free_energy(parameters, white) + frame.empty_energy(rows, white)
-
-    def _to_user_units(self, rows: np.ndarray, rng: np.random.Generator | None) -> np.ndarray:
-        frame = Frame(*self._frame)
-        return frame.backward(rows) + (0.0 if rng is None else frame.empty_noise(len(rows), rng))
-
-    def _log_volume(self) -> float:
-        return Frame(*self._frame).log_volume
-
-    def _posterior(self, rng: np.random.Generator) -> GaussianPosterior:
-        return GaussianPosterior(self._backend(), self._parameters(), Frame(*self._frame), rng)
-
-    def _denoiser(self, noise: Any, rng: np.random.Generator) -> RowMap:
-        deviation = check_noise(noise, self.n_features_in_, np.inf)
-        return partial(self._posterior(rng).mean, deviation=deviation)
-
-    def _imputer(self, rng: np.random.Generator) -> RowMap:
-        return self._posterior(rng).fill
+    def _check_fit(self, data: TrainingSet) -> None:
+        super()._check_fit(data)
+        log_sigma = self._get_rbm().visible.dispersion
+        floored = self._whitening.columns[log_sigma < np.log(_NEAR_SIGMA_FLOOR)]
+        if self.variance == "diag":
+            floored = np.union1d(floored, self._discrete_columns)
+        if len(floored):
+            names = getattr(self, "feature_names_in_", np.arange(self.n_features_in_))[floored]
+            listed = ", ".join(map(str, names[:_MAX_NAMED_COLUMNS]))
+            more = " and more" if len(names) > _MAX_NAMED_COLUMNS else ""
+            warn(
+                f"sigma stopped at its floor ({SIGMA_FLOOR} of the data's standard deviation), or "
+                f"would with more training, for column(s) {listed}{more}. They look discrete or "
+                "mostly constant, so the floor decides their part of the score. Add noise at their "
+                "resolution, or leave them out."
+            )

@@ -1,32 +1,34 @@
 """FastICA as a density model."""
 
-from collections.abc import Callable
+import warnings
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.decomposition import FastICA
-from sklearn.utils import Tags, check_array
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
-from ._core.frame import Frame, Moments, whitening_frame
-from ._core.rows import Matrix, chunks, map_rows
-from ._fitted import draw_seed
-from ._persistence import VersionedEstimator
-from ._validation import COUNT, POSITIVE, Rule, check_parameters, check_rows, output_dtype
+from ._core.data.moments import Moments
+from ._core.data.rows import Matrix, RowFunction, chunks, map_rows
+from ._core.data.whitening import Whitening, fit_whitening
+from ._estimator import validation
+from ._estimator.scoring import score_rows
+from ._estimator.transformer import Transformer
+from ._estimator.validation import COUNT, POSITIVE, Rule, check_parameters, check_rows
 
-_FINEST_FLOAT32_TOLERANCE = 1e-5
-
-
-def whitened(X: Matrix) -> tuple[Frame, np.ndarray]:
-    """Fit the ZCA map that every model uses, and return it with the white rows."""
-    frame = whitening_frame(Moments.empty(X.shape[1], full=True).extended(chunks(X)), "zca")
-    return frame, map_rows(frame.forward, X, np.float64)
+_FINEST_FLOAT32_TOLERANCE = 1e-5  # FastICA may never reach a smaller `tol` in float32.
+_MAX_SINGULAR_VALUE_ERROR = 0.01  # Those of a rotation are 1; rounding alone moves them far less.
 
 
-def independent_rotation(white: np.ndarray, **options: Any) -> tuple[np.ndarray, int]:
-    """Run FastICA on white rows, and return the rotation that it finds and its iterations.
+def whitened(X: Matrix) -> tuple[Whitening, np.ndarray]:
+    """Fit the ZCA map that every model uses, and return it with the white rows (n_rows, rank)."""
+    whitening = fit_whitening(Moments.of(chunks(X), X.shape[1], full=True), "zca")
+    return whitening, map_rows(whitening.forward, X, np.float64)
+
+
+def _fastica_rotation(white: np.ndarray, **options: Any) -> tuple[np.ndarray, int]:
+    """Run FastICA on white rows, and return its rotation (rank, rank) and its iterations.
 
     On few rows with nearly Gaussian sources its iterate can become singular in float32, which
     gives huge or NaN filters and no warning. It is then run again in float64.
@@ -35,35 +37,34 @@ def independent_rotation(white: np.ndarray, **options: Any) -> tuple[np.ndarray,
     try:
         with np.errstate(all="ignore"):
             left, lengths, right = np.linalg.svd(ica.fit(white).components_.astype(np.float64))
-        if white.dtype == np.float64 or np.abs(lengths - 1).max() < 0.01:
+        if white.dtype == np.float64 or np.abs(lengths - 1).max() < _MAX_SINGULAR_VALUE_ERROR:
             # The nearest rotation in float64, so that it adds exactly nothing to a Jacobian.
             return left @ right, int(ica.n_iter_)
     except ValueError:  # NaN has reached LAPACK.
         if white.dtype == np.float64:
             raise
-    return independent_rotation(white.astype(np.float64), **options)
+    return _fastica_rotation(white.astype(np.float64), **options)
 
 
-def scores_in_user_units(
-    log_density: Callable[[np.ndarray], np.ndarray], frame: Frame, X: Matrix
-) -> np.ndarray:
-    """Turn a log-density of white rows into one over all columns, by the empty-direction rule."""
+def rotation_for_init(white: np.ndarray, seed: int) -> np.ndarray:
+    """Return FastICA's rotation for starting an RBM, whether or not it has converged."""
+    with warnings.catch_warnings():
+        # Nearly Gaussian sources never converge, and training continues from here anyway.
+        warnings.simplefilter("ignore", ConvergenceWarning)
+        return _fastica_rotation(white, random_state=seed)[0]
+
+
+def scores_in_user_units(log_density: RowFunction, whitening: Whitening, X: Matrix) -> np.ndarray:
+    """Score the rows of X over all their columns, given a log-density of white rows."""
 
     def on_chunk(rows: np.ndarray) -> np.ndarray:
-        white = frame.forward(rows)
-        return log_density(white) - frame.empty_energy(rows, white) - frame.log_volume
+        white = whitening.forward(rows)
+        return log_density(white) - whitening.residual_energy(rows, white) - whitening.log_volume()
 
-    with np.errstate(over="ignore", invalid="ignore"):
-        scores = map_rows(on_chunk, X, np.float64)
-    if not np.isfinite(scores).all():
-        raise ValueError(
-            f"The log-density of row {np.isfinite(scores).argmin()} overflows float64. Check that "
-            "X is in the units of the training data."
-        )
-    return scores
+    return score_rows(on_chunk, X)
 
 
-class ICADensity(ClassNamePrefixFeaturesOutMixin, TransformerMixin, VersionedEstimator):
+class ICADensity(Transformer):
     """FastICA with a normalised density, in the user's units, to compare with an RBM's.
 
     There is one source for each direction in which the training rows vary. As in
@@ -77,7 +78,7 @@ class ICADensity(ClassNamePrefixFeaturesOutMixin, TransformerMixin, VersionedEst
         Eq. 34 of Melchior et al. ``"laplace"`` fits a scale to each source, and suits sparse
         sources better. The filters are the same for both.
     max_iter : int, default=200
-        The most iterations of FastICA, which warns if they do not suffice.
+        The maximum iterations of FastICA, which warns if they do not suffice.
     tol : float, default=1e-4
         The change in the filters at which FastICA stops.
     random_state : int, RandomState, Generator or None, default=None
@@ -110,7 +111,6 @@ class ICADensity(ClassNamePrefixFeaturesOutMixin, TransformerMixin, VersionedEst
     -2.7
     """
 
-    _frame: tuple[Any, ...]
     _rules: ClassVar[dict[str, Rule]] = {
         "density": ("logcosh", "laplace"),
         "max_iter": (COUNT,),
@@ -146,12 +146,12 @@ class ICADensity(ClassNamePrefixFeaturesOutMixin, TransformerMixin, VersionedEst
             The fitted estimator.
         """
         check_parameters(self, self._rules)
-        seed = draw_seed(self.random_state)
-        frame, white = whitened(check_rows(self, X, reset=True, ensure_min_samples=2))
+        seed = validation.draw_seed(self.random_state)
+        whitening, white = whitened(check_rows(self, X, reset=True, ensure_min_samples=2))
         self._rotation, self.n_iter_ = self._unmix(white, seed)
-        self._frame, self.mean_ = tuple(frame), frame.mean
-        self.components_ = frame.filters_backward(self._rotation)
-        self.mixing_ = frame._replace(mean=np.zeros_like(frame.mean)).backward(self._rotation).T
+        self._whitening, self.mean_ = whitening, whitening.mean
+        self.components_ = whitening.filters_backward(self._rotation)
+        self.mixing_ = whitening.linear_part().backward(self._rotation).T
         self.laplace_scale_ = np.abs(white @ self._rotation.T).mean(axis=0)
         self._n_features_out = len(self._rotation)
         return self
@@ -160,7 +160,7 @@ class ICADensity(ClassNamePrefixFeaturesOutMixin, TransformerMixin, VersionedEst
         if not white.size:
             return np.empty((0, 0)), 0
         rows = white.astype(np.float32) if self.tol >= _FINEST_FLOAT32_TOLERANCE else white
-        return independent_rotation(rows, max_iter=self.max_iter, tol=self.tol, random_state=seed)
+        return _fastica_rotation(rows, max_iter=self.max_iter, tol=self.tol, random_state=seed)
 
     def transform(self, X: ArrayLike) -> np.ndarray:
         """Compute the sources, which have unit variance on the training rows.
@@ -177,9 +177,7 @@ class ICADensity(ClassNamePrefixFeaturesOutMixin, TransformerMixin, VersionedEst
         """
         check_is_fitted(self, "components_")
         rows = check_rows(self, X, reset=False)
-        return map_rows(
-            lambda chunk: (chunk - self.mean_) @ self.components_.T, rows, output_dtype(rows)
-        )
+        return map_rows(lambda chunk: (chunk - self.mean_) @ self.components_.T, rows)
 
     def inverse_transform(self, X: ArrayLike) -> np.ndarray:
         """Mix sources into rows.
@@ -195,15 +193,8 @@ class ICADensity(ClassNamePrefixFeaturesOutMixin, TransformerMixin, VersionedEst
             The rows, in the user's units.
         """
         check_is_fitted(self, "components_")
-        sources = check_array(X, ensure_min_features=0)
-        if sources.shape[1] != len(self.components_):
-            raise ValueError(
-                f"X has {sources.shape[1]} columns, but the model has {len(self.components_)} "
-                "sources. Pass the output of transform."
-            )
-        return map_rows(
-            lambda chunk: chunk @ self.mixing_.T + self.mean_, sources, output_dtype(sources)
-        )
+        sources = validation.check_transformed(X, len(self.components_), "sources")
+        return map_rows(lambda chunk: chunk @ self.mixing_.T + self.mean_, sources)
 
     def _white_log_density(self, white: np.ndarray) -> np.ndarray:
         size = np.abs(white @ self._rotation.T)
@@ -227,7 +218,7 @@ class ICADensity(ClassNamePrefixFeaturesOutMixin, TransformerMixin, VersionedEst
         check_is_fitted(self, "components_")
         check_parameters(self, self._rules)
         rows = check_rows(self, X, reset=False)
-        return scores_in_user_units(self._white_log_density, Frame(*self._frame), rows)
+        return scores_in_user_units(self._white_log_density, self._whitening, rows)
 
     def score(self, X: ArrayLike, y: Any = None) -> float:
         """Compute the mean log-likelihood of the rows, in nats.
@@ -245,9 +236,3 @@ class ICADensity(ClassNamePrefixFeaturesOutMixin, TransformerMixin, VersionedEst
             The mean of ``score_samples(X)``.
         """
         return float(self.score_samples(X).mean())
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
-        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
-        return tags

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils import check_array
 
-from ._validation import COUNT
+from ._estimator.validation import COUNT
 
 
 def as_images(name: str, rows: ArrayLike, shape: tuple[int, int] | None) -> np.ndarray:

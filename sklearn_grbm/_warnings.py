@@ -10,6 +10,7 @@ class LikelihoodWarning(UserWarning):
 
 
 def warn(message: str, category: type[Warning] = UserWarning) -> None:
+    """Warn, pointing at the first caller outside this package and scikit-learn."""
     frame: FrameType | None = sys._getframe()
     level = 1
     while frame and frame.f_globals.get("__name__", "").startswith(("sklearn_grbm.", "sklearn.")):

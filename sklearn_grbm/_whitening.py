@@ -4,17 +4,16 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
-from sklearn.utils import Tags, check_array
 from sklearn.utils.validation import check_is_fitted
 
-from ._core.frame import Frame, Moments, standardizing_frame, whitening_frame
-from ._core.rows import chunks, map_rows
-from ._persistence import VersionedEstimator
-from ._validation import check_parameters, check_rows, output_dtype
+from ._core.data.moments import Moments
+from ._core.data.rows import chunks, map_rows
+from ._core.data.whitening import Whitening, fit_whitening
+from ._estimator.transformer import Transformer
+from ._estimator.validation import check_parameters, check_rows, check_transformed
 
 
-class Whitener(ClassNamePrefixFeaturesOutMixin, TransformerMixin, VersionedEstimator):
+class Whitener(Transformer):
     """Map data to zero mean and identity covariance, dropping the directions that are empty.
 
     A direction is empty if its variance is below 1e-6 once each column is standardised. The
@@ -59,41 +58,27 @@ class Whitener(ClassNamePrefixFeaturesOutMixin, TransformerMixin, VersionedEstim
         """Learn the map from the rows of ``X``, and return ``self``. ``y`` is ignored."""
         check_parameters(self, {"method": ("zca", "pca", "standardize")})
         X = check_rows(self, X, reset=True, ensure_min_samples=2)
-        full = self.method != "standardize"
-        moments = Moments.empty(X.shape[1], full=full).extended(chunks(X))
-        return self._adopt(
-            whitening_frame(moments, self.method) if full else standardizing_frame(moments)
-        )
+        moments = Moments.of(chunks(X), X.shape[1], full=self.method != "standardize")
+        return self._set_whitening(fit_whitening(moments, self.method))
 
-    def _adopt(self, frame: Frame) -> Self:
-        self._frame: tuple[Any, ...] = tuple(frame)
-        self.mean_, self.log_det_ = frame.mean, frame.log_det
-        self.n_features_in_ = len(frame.mean)
-        self.rank_ = self._n_features_out = len(frame.columns)
+    def _set_whitening(self, whitening: Whitening) -> Self:
+        self._whitening, self.mean_, self.log_det_ = whitening, whitening.mean, whitening.log_det
+        self.n_features_in_ = len(whitening.mean)
+        self.rank_ = self._n_features_out = len(whitening.columns)
         return self
 
     @property
     def components_(self) -> np.ndarray:
-        """The whitening filters, one a row."""
+        """The whitening filters, one in each row."""
         check_is_fitted(self)
-        return Frame(*self._frame).filters_backward(np.eye(self.rank_))
+        return self._whitening.filters_backward(np.eye(self.rank_))
 
     def transform(self, X: ArrayLike) -> np.ndarray:
         """Whiten the rows of ``X``, giving an array of shape (n_samples, rank_)."""
         check_is_fitted(self)
-        rows = check_rows(self, X, reset=False)
-        return map_rows(Frame(*self._frame).forward, rows, output_dtype(rows))
+        return map_rows(self._whitening.forward, check_rows(self, X, reset=False))
 
     def inverse_transform(self, X: ArrayLike) -> np.ndarray:
         """Map whitened rows, of shape (n_samples, rank_), back to the original columns."""
         check_is_fitted(self)
-        rows = check_array(X, ensure_min_features=0)
-        if rows.shape[1] != self.rank_:
-            raise ValueError(f"X has {rows.shape[1]} columns, but whitened rows have {self.rank_}.")
-        return map_rows(Frame(*self._frame).backward, rows, output_dtype(rows))
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
-        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
-        return tags
+        return map_rows(self._whitening.backward, check_transformed(X, self.rank_, "directions"))

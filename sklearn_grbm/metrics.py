@@ -75,7 +75,7 @@ def _merged_axes(vectors: np.ndarray, n_axes: int) -> np.ndarray:
     axes = _unit_rows(vectors)
     if len(axes) == n_axes:
         return axes
-    weights = ((vectors / (np.abs(vectors).max() or 1)) ** 2).sum(axis=1) + 1e-100
+    weights = ((vectors / (np.abs(vectors).max() or 1)) ** 2).sum(axis=1) + 1e-100  # No 0 / 0.
     alive = np.ones(len(axes), bool)
 
     def costs_of(index: int) -> np.ndarray:
@@ -123,7 +123,7 @@ def recovery_error(filters: ArrayLike, mixing: ArrayLike) -> float:
     ----------
     filters : array-like of shape (n_filters, n_features)
         One filter a row, and at least one for each source. To discount an RBM's idle units,
-        multiply each row of ``components_`` by the standard deviation of its feature.
+        multiply each row of ``components_`` by the standard deviation of that unit's output.
     mixing : array-like of shape (n_features, n_sources)
         The data are ``sources @ mixing.T``, for sources of equal variance.
 

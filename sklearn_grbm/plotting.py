@@ -14,9 +14,9 @@ from numpy.typing import ArrayLike
 from sklearn.utils import Bunch, check_array
 from sklearn.utils.validation import check_is_fitted
 
-from ._fitted import FittedRBM
+from ._estimator.base import BaseRBM
+from ._estimator.validation import check_value
 from ._images import as_images
-from ._validation import check_value
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -53,6 +53,7 @@ def _show_grid(images: np.ndarray, low: float, high: float, ax: Axes | None) -> 
     n_images, height, width = len(images), images.shape[1] + 1, images.shape[2] + 1
     box = ax.get_position(original=True).transformed(ax.figure.transSubfigure)
     ideal = math.sqrt(n_images * box.width / box.height * height / width)
+    # A ragged last row costs as much as being 35% off the ideal number of columns.
     n_columns = min(
         range(1, n_images + 1),
         key=lambda count: abs(math.log(count / ideal)) + 0.3 * (n_images % count > 0),
@@ -174,7 +175,7 @@ def plot_learning_curve(
 
 def _arrows(model: Any) -> tuple[np.ndarray, np.ndarray] | None:
     """Where a model's weight vectors start, and the vectors, in the user's units."""
-    if isinstance(model, FittedRBM):
+    if isinstance(model, BaseRBM):
         tips = model.inverse_transform(np.eye(len(model.components_)))
         return model.intercept_visible_, tips - model.intercept_visible_
     return (model.mean_, model.mixing_.T) if hasattr(model, "mixing_") else None

@@ -1,20 +1,27 @@
-"""Builders that put the oracle's models into the package."""
+"""Data for the tests, and builders that put the oracle's models into the package."""
 
 import numpy as np
 import oracle
+from numpy.testing import assert_allclose
 from sklearn.datasets import load_digits
 
 from sklearn_grbm import BernoulliRBMInductive, GaussianBinaryRBM
 from sklearn_grbm._backends import get_backend
-from sklearn_grbm._core.bernoulli import BinaryRBM
-from sklearn_grbm._core.gaussian import GaussianRBM
-from sklearn_grbm._core.model import Parameters
+from sklearn_grbm._core.data.rows import Rows
+from sklearn_grbm._core.rbm import RBM
 from sklearn_grbm._core.settings import Settings
-from sklearn_grbm._core.trainer import Trainer, initial_state
+from sklearn_grbm._core.training.state import TrainingState
+from sklearn_grbm._core.training.trainer import Trainer
+from sklearn_grbm._core.training.training_set import TrainingSet
+from sklearn_grbm._core.units.bernoulli import BernoulliUnits
+from sklearn_grbm._core.units.gaussian import GaussianUnits
 
 CPU = get_backend("cpu")
 ESTIMATORS = [GaussianBinaryRBM, BernoulliRBMInductive]
 BITS = load_digits().data > 7
+LAPLACE = np.random.default_rng(0).laplace(scale=0.5**0.5, size=(30_000, 4))
+_RNG = np.random.default_rng(0)
+BINARY_ROWS, REAL_ROWS = _RNG.integers(2, size=(7, 9)).astype(float), _RNG.normal(size=(7, 3))
 
 
 def random_binary(n_visible, n_hidden, scale=1.0, seed=0):
@@ -51,11 +58,11 @@ def as_oracle(rbm):
     return oracle.Gaussian(W, rbm.intercept_visible_, rbm.intercept_hidden_, rbm.sigma_)
 
 
-def as_parameters(model):
+def as_rbm(model):
     if isinstance(model, oracle.Binary):
-        return Parameters(model.W, model.b, model.c, np.empty(0))
+        return RBM(BernoulliUnits(model.b), model.W, model.c)
     sigma = model.sigma
-    return Parameters(model.W / sigma[:, None], model.b / sigma, model.c, np.log(sigma))
+    return RBM(GaussianUnits(model.b / sigma, np.log(sigma)), model.W / sigma[:, None], model.c)
 
 
 def from_flat(flat, like):
@@ -67,13 +74,17 @@ def from_flat(flat, like):
     return oracle.Gaussian(W * sigma[:, None], b * sigma, c, sigma)
 
 
-def to_flat(parameters):
-    return np.concatenate([part.ravel() for part in parameters])
+def to_flat(parts):
+    """One vector of these arrays, or of an RBM's in the order of its gradient."""
+    if isinstance(parts, RBM):
+        parts = parts.weights, parts.visible.bias, parts.hidden_bias, parts.visible.dispersion
+    return np.concatenate([part.ravel() for part in parts])
 
 
-def make_trainer(model, rows, backend=CPU, **settings):
-    """A trainer that does plain gradient ascent, unless told otherwise."""
+def make_trainer(model, rows, **settings):
+    """A trainer that does plain gradient ascent on one batch, unless told otherwise."""
     plain = dict(
+        backend=CPU,
         principle="ml",
         sampler="exact",
         n_gibbs_steps=1,
@@ -81,30 +92,45 @@ def make_trainer(model, rows, backend=CPU, **settings):
         n_temperatures=4,
         optimizer="sgd",
         learning_rate=1.0,
+        learning_rate_schedule="constant",
         momentum=0.0,
         weight_decay=0.0,
-        coordinates="plain",
+        parametrization="plain",
         averaging=False,
         batch_size=len(rows),
+        n_epochs=1,
         shuffle=False,
         max_update_norm=None,
-        sigma_rate=1.0,
+        n_iter_no_change=3,
+        finish_on_all_rows=False,
+        streaming=False,
+        verbose=False,
     )
-    kind = BinaryRBM if isinstance(model, oracle.Binary) else GaussianRBM
-    state, mean = initial_state(as_parameters(model), 0), rows.mean(axis=0).clip(0.1, 0.9)
-    return Trainer(backend, kind, Settings(**plain | settings), state, mean, rows)
+    rbm = model if isinstance(model, RBM) else as_rbm(model)
+    mean = rows.mean(axis=0).clip(0.1, 0.9)
+    data = TrainingSet(Rows(rows, np.arange(len(rows))), mean, rbm.visible)
+    return Trainer(Settings(**plain | settings), data, TrainingState(rbm, 0))
 
 
 def step(trainer, rows, rate):
-    trainer.principle.batch[...] = trainer.backend.from_numpy(rows)
+    trainer.principle.batch.values[...] = rows
     trainer.step(rate)
 
 
 def gradient_of(trainer, rows):
-    trainer.principle.batch[...] = rows
-    trainer.model.encode(trainer.principle.batch)
+    trainer.principle.batch.values[...] = rows
+    trainer.model.visible.encode(trainer.principle.batch.values)
     trainer.principle.gradient(trainer.gradient, trainer.random)
     return trainer.gradient.flat.astype(np.float64)
+
+
+def numerical_gradient(objective, model, step=1e-5):
+    point = to_flat(as_rbm(model))
+    return oracle.finite_differences(lambda flat: objective(from_flat(flat, model)), point, step)
+
+
+def assert_gradient(actual, expected, tolerance=2e-5):
+    assert_allclose(actual, expected, atol=tolerance * np.abs(expected).max())
 
 
 def data_for(estimator, n_rows=200, n_columns=6, seed=0):
@@ -113,6 +139,9 @@ def data_for(estimator, n_rows=200, n_columns=6, seed=0):
     signs = rng.choice([-1.0, 1.0], (n_rows, 1))
     X = 1.5 * signs * np.linspace(-1, 1, n_columns) + rng.normal(size=(n_rows, n_columns))
     return X if estimator is GaussianBinaryRBM else (X > 0).astype(np.float64)
+
+
+REAL = data_for(GaussianBinaryRBM, 400)
 
 
 def quick(estimator, n_components=10, **params):

@@ -13,7 +13,8 @@ from PIL import Image
 from scipy import stats
 from scipy.io import savemat
 
-from sklearn_grbm import Whitener, _fetch, datasets
+from sklearn_grbm import Whitener, datasets
+from sklearn_grbm.datasets import _fetch
 
 RNG = np.random.default_rng(0)
 PICTURE = RNG.integers(256, size=(9, 12, 3), dtype=np.uint8)

@@ -1,19 +1,32 @@
 """From the name of a device to its back end. PyTorch is imported only if the name asks for it."""
 
+import copyreg
 import re
 import warnings
 from functools import cache
+from typing import Any
 
-from .cpu import CPUBackend
+from .cpu.backend import CPUBackend
 from .interface import Backend
-
-DEVICE_NAMES = re.compile(r"cpu|torch:cpu|cuda(:(0|[1-9][0-9]*))?")
 
 _REMEDY = "or use device='cpu'; a fitted model keeps its parameters under set_params(device='cpu')."
 
 
+def check_device(device: object) -> str:
+    """Return the name of a device, or raise a ValueError if it is none."""
+    if isinstance(device, str) and re.fullmatch(r"cpu|torch:cpu|cuda(:(0|[1-9][0-9]*))?", device):
+        return str(device)
+    raise ValueError(f"device must be 'cpu', 'cuda', 'cuda:N' or 'torch:cpu'; got {device!r}.")
+
+
+def _reopen_in_worker(backend: Any) -> tuple[Any, ...]:
+    """Pickle a back end by name, so that a worker process checks its own GPU and Triton."""
+    return get_backend, (backend.name,)
+
+
 @cache
 def get_backend(device: str) -> Backend:
+    """Return the back end for a valid name, or raise an error that says what is missing."""
     if device == "cpu":
         return CPUBackend()
     try:
@@ -23,8 +36,9 @@ def get_backend(device: str) -> Backend:
             f"device={device!r} needs PyTorch ({error}). Install sklearn_grbm with its 'gpu' "
             f"extra, {_REMEDY}"
         ) from None
-    from .pytorch import TorchBackend
+    from .torch.backend import TorchBackend
 
+    copyreg.pickle(TorchBackend, _reopen_in_worker)
     if device == "torch:cpu":
         return TorchBackend(device)
     if not torch.cuda.is_available():
@@ -39,13 +53,14 @@ def get_backend(device: str) -> Backend:
             f"'cuda:{count - 1}', {_REMEDY}"
         )
     plain = TorchBackend(device)
-    probe = plain.zeros(1, 1), plain.zeros(1)  # A failure here is not Triton's.
+    probe = plain.zeros(1, 1), plain.zeros(1)  # Outside the try: a failure is not Triton's.
     try:
-        from .fused import FusedBackend
+        from .torch.triton_backend import TritonBackend
 
-        backend = FusedBackend(device)
+        copyreg.pickle(TritonBackend, _reopen_in_worker)
+        backend = TritonBackend(device)
         backend.sigmoid(*probe)
-    except Exception as error:  # Triton has no one error for a missing compiler or an old card.
+    except Exception as error:  # Triton raises many types for a missing compiler or an old GPU.
         warnings.warn(
             f"Triton cannot run on {device!r} ({error}), so plain PyTorch operations take the "
             "place of its kernels, and are slower. Install triton and a C compiler.",

@@ -12,34 +12,37 @@ Array: TypeAlias = Any
 class Backend(Protocol):
     """The primitives that the algorithms are written in.
 
-    Arrays are C-contiguous float32 unless stated. Results go into buffers that the caller
-    owns. All that changes from one call to the next (``random``, ``rate``, ``share``,
-    ``beta``) is held in arrays, so that a device can record a step once and replay it.
+    Arrays are C-contiguous float32 unless stated. In the shapes below, the main matrix of a
+    primitive is (n, k). Results go into buffers that the caller owns. Whatever changes from one
+    call to the next (``random``, ``rate``, ``fraction``, ``beta``) is held in an array, so that a
+    GPU can record a step once and replay it.
     """
 
     is_host: bool
-    """Whether arrays are NumPy's own, so that reading one waits for nothing."""
+    """Whether arrays are NumPy's own, so that reading a value does not wait for a device."""
 
     xp: Any
     """Namespace of NumPy-style functions: ``exp``, ``where``, ``matmul(out=)`` and so on."""
+
+    # Memory and transfers
 
     def zeros(self, *shape: int) -> Array:
         """Allocate a buffer."""
 
     def from_numpy(self, values: np.ndarray) -> Array:
-        """Copy to the device; floats and booleans become float32, integers stay."""
+        """Copy to the device. Floats and booleans become float32; integers stay integers."""
 
     def upload(self, values: np.ndarray) -> Array:
-        """Hand float32 rows or int64 positions over to the device, without waiting for it."""
+        """Send float32 rows or int64 indices to the device, asynchronously. It may not copy."""
 
     def to_numpy(self, values: Array) -> np.ndarray:
         """Copy to the host."""
 
-    def spare_cells(self) -> int:
-        """Return how many float32 numbers a copy of the data may take on the device."""
+    def spare_capacity(self) -> int:
+        """Return how many float32 numbers a copy of the training data may take on the device."""
 
-    def take_rows(self, matrix: Array, positions: Array, out: Array) -> None:
-        """``out = matrix[positions]``. On the host, ``matrix`` may have any real type."""
+    def take_rows(self, matrix: Array, indices: Array, out: Array) -> None:
+        """``out = matrix[indices]``. On the host, ``matrix`` may have any real type."""
 
     def replayer(self) -> Callable[[Callable[[], None]], None]:
         """Return a function that runs a step, and must be given the same step on every call.
@@ -47,94 +50,23 @@ class Backend(Protocol):
         It may record the step's operations and replay those, without running its Python code.
         """
 
-    def logistic_map(
+    def sigmoid_layer(
         self, filters: np.ndarray, bias: np.ndarray
     ) -> Callable[[np.ndarray], np.ndarray]:
-        """Return the map ``expit(rows @ filters.T + bias)``, from host to host and in float64."""
+        """Return the function ``expit(rows @ filters.T + bias)`` on float64 host arrays."""
+
+    # Random numbers
 
     def random_stream(self, seed: int) -> Array:
-        """Return the counter that the drawing primitives take as ``random`` and advance."""
+        """Return the generator state that the drawing primitives take as ``random``."""
 
     def draw_bits(self, probability: Array, out: Array, random: Array) -> None:
-        """Set each entry of ``out``, which may be ``probability``, to 1 or 0."""
+        """Set each entry of ``out`` to 1 with its probability, else 0. The two may be one array."""
 
     def add_normal(self, values: Array, random: Array) -> None:
         """Add standard normal noise in place."""
 
-    def bits_matmul(self, left: Array, right: Array, out: Array) -> None:
-        """``out = left @ right`` for a ``left`` of 0 and 1. Either may be a transposed view."""
-
-    def sigmoid(self, field: Array, bias: Array) -> None:
-        """``field = expit(field + bias)``."""
-
-    def softplus_sum(self, logits: Array) -> Array:
-        """Return the float64 row sums of ``softplus(logits)``."""
-
-    def temper(
-        self, field: Array, gain: Array, base: Array, bias: Array, beta: Array, out: Array
-    ) -> None:
-        """``out = gain * field + base + beta * (bias - base)``; one gain and beta a row."""
-
-    def row_dots(self, left: Array, right: Array) -> Array:
-        """Return the row sums of ``left * right``."""
-
-    def column_dots(self, left: Array, right: Array) -> Array:
-        """Return the column sums of ``left * right``."""
-
-    def column_moments(self, values: Array, weight: Array, first: Array, second: Array) -> None:
-        """``first = weight @ values`` and ``second = weight @ values**2``."""
-
-    def scale_rows(self, values: Array, weight: Array, total: Array) -> None:
-        """``values *= weight[:, None]``, and ``total`` gets its column sums."""
-
-    def scale_columns(self, values: Array, factor: Array) -> None:
-        """``values *= factor``."""
-
-    def add_bias(self, field: Array, bias: Array) -> None:
-        """``field += bias``."""
-
-    def blend(self, values: Array, other: Array, share: Array) -> None:
-        """``values += share[0] * (other - values)``, on vectors."""
-
-    def add_and_project(
-        self,
-        matrix: Array,
-        change: Array,
-        left: Array,
-        right: Array,
-        columns: Array,
-        rows: Array,
-        growth: Array,
-    ) -> None:
-        """``matrix += change``; ``columns = left @ change``; ``rows = change @ right``.
-
-        ``growth`` gets the change in the squared length of each column of ``matrix``.
-        """
-
-    def ascend(
-        self,
-        gradient: Array,
-        values: Array,
-        left: Array,
-        right: Array,
-        first: Array,
-        second: Array,
-        rate: Array,
-        scale: float,
-        momentum: float,
-        share: float,
-    ) -> None:
-        """Turn a gradient matrix into an update, in place and in one pass over memory.
-
-        ``rate`` holds one number::
-
-            g = scale * (gradient - left.T @ right[:2] + right[2] * values)
-            second += share * (g**2 + 1e-16 - second)      # if share > 0
-            g = first = momentum * first + g               # if momentum > 0
-            gradient = rate * g / sqrt(second)             # or rate * g, if share == 0
-        """
-
-    def sweep(
+    def gibbs_sweep(
         self,
         state: Array,
         field: Array,
@@ -144,20 +76,112 @@ class Backend(Protocol):
         beta: Array,
         random: Array,
     ) -> None:
-        """Redraw the bits of each row in turn, keeping ``field == state @ coupling``.
+        """Redraw each bit of ``state`` (n, k) in turn, keeping ``field == state @ coupling``.
 
-        Bit j has the logit ``base[j] + beta * (bias[j] + field[j] - base[j])``.
-        ``coupling`` is symmetric with a zero diagonal.
+        Bit j of row i has the logit ``base[j] + beta[i] * (bias[j] + field[i, j] - base[j])``.
+        ``coupling`` (k, k) is symmetric with a zero diagonal.
         """
 
+    # Layers
+
+    def bits_matmul(self, left: Array, right: Array, out: Array) -> None:
+        """``out = left @ right``. Either factor may be a transposed view.
+
+        ``left`` must hold only 0 and 1. Other values give a wrong result and no error.
+        """
+
+    def sigmoid(self, field: Array, bias: Array) -> None:
+        """``field = expit(field + bias)``, for ``bias`` (k,)."""
+
+    def softplus_sum(self, logits: Array) -> Array:
+        """Return the float64 row sums (n,) of ``softplus(logits)``."""
+
+    def temper(
+        self, field: Array, gain: Array, base: Array, bias: Array, beta: Array, out: Array
+    ) -> None:
+        """``out = gain * field + base + beta * (bias - base)``.
+
+        ``gain`` and ``beta`` are (n,), one for each row; ``base`` and ``bias`` are (k,).
+        """
+
+    # Small operations that NumPy would do with temporary arrays
+
+    def row_dots(self, left: Array, right: Array) -> Array:
+        """Return the row sums (n,) of ``left * right``."""
+
+    def column_dots(self, left: Array, right: Array) -> Array:
+        """Return the column sums (k,) of ``left * right``."""
+
+    def column_moments(self, values: Array, weight: Array, first: Array, second: Array) -> None:
+        """``first = weight @ values`` and ``second = weight @ values**2``, for ``weight`` (n,)."""
+
+    def scale_rows(self, values: Array, weight: Array, total: Array) -> None:
+        """``values *= weight[:, None]``, and ``total`` (k,) gets the new column sums."""
+
+    def scale_columns(self, values: Array, factor: Array) -> None:
+        """``values *= factor``, for ``factor`` (k,)."""
+
+    def add_bias(self, field: Array, bias: Array) -> None:
+        """``field += bias``, for ``bias`` (k,)."""
+
+    def lerp(self, values: Array, other: Array, fraction: Array) -> None:
+        """``values += fraction[0] * (other - values)``, on vectors."""
+
+    # Parameter updates, each in one pass over the weights
+
+    def optimizer_step(
+        self,
+        gradient: Array,
+        values: Array,
+        left: Array,
+        right: Array,
+        velocity: Array,
+        second_moment: Array,
+        rate: Array,
+        scale: float,
+        momentum: float,
+        second_rate: float,
+    ) -> None:
+        """Turn the gradient (n, k) of ``values`` into an SGD or Adam update, in place.
+
+        ``left`` (2, n) and ``right`` (3, k) describe terms to add to it first. ``rate`` is (1,)::
+
+            g = scale * (gradient - left.T @ right[:2] + right[2] * values)
+            second_moment += second_rate * (g**2 + 1e-16 - second_moment)   # if second_rate > 0
+            g = velocity = momentum * velocity + g                          # if momentum > 0
+            gradient = rate * g / sqrt(second_moment)       # or rate * g, if second_rate == 0
+        """
+
+    def add_and_project(
+        self,
+        matrix: Array,
+        change: Array,
+        row_weight: Array,
+        column_weight: Array,
+        column_sums: Array,
+        row_sums: Array,
+        growth: Array,
+    ) -> None:
+        """``matrix += change``, and two weighted sums of that change::
+
+            column_sums = row_weight @ change      # (k,) from (n,)
+            row_sums = change @ column_weight      # (n,) from (k,)
+
+        ``growth`` (k,) gets the change in the squared norm of each column of ``matrix``.
+        """
+
+    # The change in free energy when one visible bit flips, for n rows, d bits and k hidden units
+
     def flip_workspace(self, n_rows: int, n_bits: int, n_units: int) -> Any:
-        """Allocate what the two flip primitives share."""
+        """Allocate the buffers that the next two primitives share."""
 
     def flip_softplus(
         self, signs: Array, logits: Array, weights: Array, out: Array, workspace: Any
     ) -> None:
-        """``out[n, d] = sum_k softplus(logits[n, k] + signs[n, d] * weights[d, k]) - softplus(
-        logits[n, k])``, for signs of 1 or -1.
+        """Fill ``out`` (n, d), given ``signs`` (n, d) of 1 or -1::
+
+        out[n, d] = sum_k softplus(logits[n, k] + signs[n, d] * weights[d, k])
+                          - softplus(logits[n, k])
         """
 
     def flip_softplus_gradient(

@@ -1,9 +1,9 @@
-"""Threads on the CPU. Either BLAS has them, or the kernels do.
+"""Threads on the CPU. At any time they belong either to BLAS or to the kernels.
 
 BLAS's idle threads spin, and would slow the kernels' own. So kernels are serial except under
 ``serial_blas``, where they take as many threads as BLAS had: whatever limits those (joblib in its
 workers, ``threadpoolctl``, ``OMP_NUM_THREADS``) limits these too. Each piece of a kernel's result
-is computed by one thread in one order, so their number never changes it.
+is computed by one thread in one order, so the number of threads never changes the result.
 """
 
 import os
@@ -20,32 +20,32 @@ _WORK_PER_THREAD = 4e6  # About 0.1 ms: twice what it costs to wake a thread and
 
 
 class _Threads:
-    """One process's threads. As a context, it moves them from BLAS to the kernels."""
+    """One process's thread pool. Inside its context BLAS has one thread, and kernels the rest."""
 
     def __init__(self) -> None:
         self.pool = ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="sklearn_grbm")
         self._blas = ThreadpoolController().select(user_api="blas").lib_controllers
-        self._lock, self._n_holders = threading.Lock(), 0
-        self._set_aside: list[int] = []
+        self._lock, self._n_active = threading.Lock(), 0
+        self._blas_limits: list[int] = []
 
     def allowed(self) -> int:
-        return min(self._set_aside, default=1)
+        return min(self._blas_limits, default=1)
 
     def __enter__(self) -> None:
-        with self._lock:  # Holders overlap, so the first sets the limit and the last lifts it.
-            self._n_holders += 1
-            if self._n_holders == 1:
-                self._set_aside = [blas.num_threads for blas in self._blas]
+        with self._lock:  # Contexts may overlap: the first sets the limit, the last lifts it.
+            self._n_active += 1
+            if self._n_active == 1:
+                self._blas_limits = [blas.num_threads for blas in self._blas]
                 for blas in self._blas:
                     blas.set_num_threads(1)
 
     def __exit__(self, *error: object) -> None:
         with self._lock:
-            self._n_holders -= 1
-            if not self._n_holders:
-                for blas, n_threads in zip(self._blas, self._set_aside, strict=True):
+            self._n_active -= 1
+            if not self._n_active:
+                for blas, n_threads in zip(self._blas, self._blas_limits, strict=True):
                     blas.set_num_threads(n_threads)
-                self._set_aside = []
+                self._blas_limits = []
 
 
 _BY_PROCESS: dict[int, _Threads] = {}  # A forked child inherits none of its parent's threads.
@@ -57,18 +57,21 @@ def _threads() -> _Threads:
 
 
 def serial_blas() -> AbstractContextManager[None]:
-    """A context for work that is mostly kernels, or that must not depend on ``n_jobs``.
+    """Return a context that limits BLAS to one thread, and lets the kernels use the others.
 
+    Use it for work that is mostly kernels, or whose result must not depend on ``n_jobs``.
     BLAS rounds differently on each number of threads, and joblib's workers get fewer than their
     parent.
     """
     return _threads()
 
 
-def spread(kernel: Callable[..., None], n_pieces: int, work: float, *arguments: Any) -> None:
+def run_in_threads(
+    kernel: Callable[..., None], n_pieces: int, work: float, *arguments: Any
+) -> None:
     """Call ``kernel(*arguments, first, last)`` on ranges that cover ``range(n_pieces)``.
 
-    ``work`` is about how many multiply-adds BLAS would do in the time that all pieces take.
+    ``work`` estimates the time of all pieces, as the multiply-adds that BLAS does in that time.
     """
     n_threads = min(n_pieces, int(work / _WORK_PER_THREAD))
     if n_threads > 1:

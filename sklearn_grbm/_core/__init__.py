@@ -1,1 +1,4 @@
-"""The mathematics, written once over the primitives of ``_backends``; no scikit-learn here."""
+"""The mathematics, written once over the primitives of ``_backends``. It imports no scikit-learn.
+
+Start with ``rbm.py``, which defines the model and the notation.
+"""

@@ -1,4 +1,4 @@
-"""Sums over, and draws from, all states of one layer."""
+"""Exact sums over, and draws from, all states of one binary layer."""
 
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
@@ -6,39 +6,42 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import logsumexp, softmax
 
-_STATES_PER_BLOCK = 2**18
+_STATES_PER_BLOCK = 2**18  # 2 MB of log weights at a time.
+_MAX_LOW_BITS = 9  # Makes a block square, which shares the most work between its states.
+_NEGLIGIBLE_LOG_WEIGHT = -200  # Lower ones are clipped, as exp is slow near underflow.
 
 
 def bits_of(numbers: np.ndarray, n_bits: int) -> np.ndarray:
+    """Return the binary digits (n_numbers, n_bits) of integers, lowest first."""
     return (numbers[:, None] >> np.arange(n_bits) & 1).astype(np.float64)
 
 
 def all_states(n_bits: int) -> np.ndarray:
-    """Return every binary vector of this length, one a row."""
+    """Return every binary vector of this length, in an array of shape (2**n_bits, n_bits)."""
     return bits_of(np.arange(2**n_bits), n_bits)
 
 
-class Layer(NamedTuple):
-    """A layer of bits with the other layer summed out.
+class Enumeration(NamedTuple):
+    """The unnormalised distribution of one binary layer, with the other layer summed out.
 
-    Each state is split into two vectors, one with its low bits and one with its high bits.
-    ``log_weights(high, low)[i, j]`` is the log weight of the state ``high[i] + low[j]``, so the
-    work on each half is shared by all states that contain it.
+    Each state is the sum of two vectors of length ``n_bits``, one with its low bits and one with
+    its high bits. ``log_weights(high, low)[i, j]`` is the log weight of ``high[i] + low[j]``, so
+    that the work on each half can be shared by all states that contain it.
     """
 
     n_bits: int
     log_weights: Callable[[np.ndarray, np.ndarray], np.ndarray]
     is_hidden: bool = True
+    """Whether the states are those of the hidden layer, and not the visible one."""
 
     @property
     def _n_low(self) -> int:
-        return min(self.n_bits // 2, 9)
+        return min(self.n_bits // 2, _MAX_LOW_BITS)
 
     def _blocks(self, high_numbers: np.ndarray) -> Iterator[np.ndarray]:
-        low, step = (
-            bits_of(np.arange(2**self._n_low), self.n_bits),
-            _STATES_PER_BLOCK >> self._n_low,
-        )
+        """Yield log weights, with a row for each of these high halves and a column for each low."""
+        low = bits_of(np.arange(2**self._n_low), self.n_bits)
+        step = _STATES_PER_BLOCK >> self._n_low
         for start in range(0, len(high_numbers), step):
             high = bits_of(high_numbers[start : start + step] << self._n_low, self.n_bits)
             yield self.log_weights(high, low)
@@ -47,14 +50,16 @@ class Layer(NamedTuple):
         totals = []
         for block in self._blocks(np.arange(2 ** (self.n_bits - self._n_low))):
             top = block.max(axis=1)
-            totals.append(top + np.log(np.exp(np.maximum(block - top[:, None], -200)).sum(axis=1)))
+            relative = np.maximum(block - top[:, None], _NEGLIGIBLE_LOG_WEIGHT)
+            totals.append(top + np.log(np.exp(relative).sum(axis=1)))
         return np.concatenate(totals)
 
     def log_total(self) -> float:
+        """Return the log of the sum of all weights."""
         return float(logsumexp(self._log_totals_by_high_half()))
 
     def draw(self, n_states: int, rng: np.random.Generator) -> np.ndarray:
-        """Draw exact, independent states: first the high half, then the low one given it."""
+        """Draw independent states (n_states, n_bits): the high half, then the low one given it."""
         counts = rng.multinomial(n_states, softmax(self._log_totals_by_high_half()))
         highs = np.flatnonzero(counts)
         rows = (row for block in self._blocks(highs) for row in block)

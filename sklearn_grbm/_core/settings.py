@@ -1,32 +1,70 @@
-"""The hyperparameters of one run of training, with nothing left on "auto"."""
+"""What the parts of a training run are configured with."""
 
 from dataclasses import dataclass
+
+import numpy as np
+
+from .._backends import Array, Backend
+from .device import DeviceRBM
+from .rbm import Units
 
 
 @dataclass(frozen=True)
 class Settings:
-    """The estimators' docstrings describe the fields that share a parameter's name."""
+    """The hyperparameters of one run, with every "auto" resolved.
 
+    A field without a description means what the estimator's parameter of that name does.
+    """
+
+    backend: Backend
     principle: str
+    """A key of ``PRINCIPLES``."""
     sampler: str | None
+    """A key of ``SAMPLERS``; None if the principle draws no samples."""
     n_gibbs_steps: int
     n_chains: int
     n_temperatures: int
     optimizer: str
     learning_rate: float
+    learning_rate_schedule: str
     momentum: float
     weight_decay: float
-    coordinates: str
+    parametrization: str
+    """A key of ``PARAMETRIZATIONS``."""
     averaging: bool
     batch_size: int
+    n_epochs: int
     shuffle: bool
     max_update_norm: float | None
-    """In the data's coordinates, not as a share of the longest row."""
-
+    """An absolute norm, where the estimator's parameter is relative to the longest row."""
+    n_iter_no_change: int
+    finish_on_all_rows: bool
+    """Whether the validation rows join the training rows once early stopping has chosen."""
+    streaming: bool
+    """Whether this is one call of ``partial_fit``."""
+    verbose: bool
     smoothing: float = 0.0
-    fractional_rows: bool = False
-    """Whether rows are probabilities, from which each batch draws its bits."""
-
     visible_bias_rate: float = 1.0
-    sigma_rate: float = 0.0
-    shared_sigma: bool = False
+    """A factor on the learning rate of the visible bias; 0 freezes it."""
+    dispersion_rate: float = 1.0
+    """The same for the visible units' dispersion parameters."""
+    shared_dispersion: bool = False
+    """Whether those parameters all take the same step."""
+
+
+@dataclass(frozen=True)
+class TrainerContext:
+    """What a ``Trainer`` shares with its principle, sampler, parametrization and optimizer."""
+
+    settings: Settings
+    units: Units
+    """The kind of visible units. Their current parameters are in ``model.visible``."""
+    model: DeviceRBM
+    batch_size: int
+    """The rows in every batch: at most ``settings.batch_size``."""
+    batch_fraction: float
+    """How much of a full batch those count for: less than 1 for a stream's short chunk."""
+    data_mean: np.ndarray
+    """The mean row, of shape (n_visible,)."""
+    hidden_mean: Array
+    """The running mean (n_hidden,) of P(h = 1 | v) over batches, which the trainer updates."""

@@ -1,11 +1,9 @@
-"""Inductive principles: each gives the gradient of the objective that training raises."""
+"""Inductive principles: each gives the gradient of the objective that training maximises."""
 
 from .base import Principle
 from .likelihood import MaximumLikelihood
 from .one_flip import GeneralizedScoreMatching, ProbabilityFlow, PseudoLikelihood, RatioMatching
 from .score_matching import ScoreMatching
-
-__all__ = ["PRINCIPLES", "Principle"]
 
 PRINCIPLES: dict[str, type[Principle]] = {
     "ml": MaximumLikelihood,

@@ -3,35 +3,38 @@
 from abc import ABC, abstractmethod
 
 from ..._backends import Array
-from ..model import RBM, Biases, FlatParameters
-from ..settings import Settings
+from ..data.batches import Batch
+from ..device import DeviceRBM
+from ..settings import TrainerContext
 
 
 class Principle(ABC):
-    """Owns the buffers of one gradient computation."""
+    """Computes the gradient of an objective on one batch, in buffers allocated once."""
 
-    batch: Array
-    """The caller puts the batch here, in the model's own coordinates."""
+    batch: Batch
+    """The caller puts the rows here, encoded as states of the visible units."""
+
+    batch_hidden_mean: Array
+    """The batch's mean (n_hidden,) of P(h = 1 | v), which ``gradient`` must also set."""
 
     chains: Array | None = None
-    """Hidden states that carry over between updates, if any."""
+    """Hidden states (n_chains, n_hidden) that carry over between updates, if any."""
 
-    def __init__(self, model: RBM, base: Biases, settings: Settings, batch_rows: int) -> None:
-        self.model, self.backend = model, model.backend
-        self.batch = self.backend.zeros(batch_rows, model.n_visible)
-        self.hidden = self.backend.zeros(batch_rows, model.n_hidden)
-        self.activity = self.backend.zeros(model.n_hidden)
-        self._unused = self.backend.zeros(model.n_hidden)
-        self._row_share = self.backend.zeros(batch_rows) + 1 / batch_rows
+    def __init__(self, context: TrainerContext) -> None:
+        self.model, self.backend = context.model, context.model.backend
+        zeros, size = self.backend.zeros, context.batch_size
+        self.batch = Batch(zeros(size, self.model.n_visible), zeros(size) + 1 / size)
+        self.hidden = zeros(size, self.model.n_hidden)
+        self.batch_hidden_mean, self._unused = zeros(2, self.model.n_hidden)
 
     def _infer_hidden(self) -> None:
-        """Fill ``hidden`` with P(h = 1 | v), and ``activity`` with its mean over the batch."""
-        self.model.hidden_probability(self.batch, self.hidden)
-        self._note_activity(self.hidden)
+        """Fill ``hidden`` with P(h = 1 | v) for the batch, and ``batch_hidden_mean``."""
+        self.model.hidden_given_states(self.batch.values, self.hidden)
+        self._set_hidden_mean(self.hidden)
 
-    def _note_activity(self, probability: Array) -> None:
-        self.backend.column_moments(probability, self._row_share, self.activity, self._unused)
+    def _set_hidden_mean(self, hidden: Array) -> None:
+        self.backend.column_moments(hidden, self.batch.weight, self.batch_hidden_mean, self._unused)
 
     @abstractmethod
-    def gradient(self, out: FlatParameters, random: Array) -> None:
-        """Write the gradient of the batch's mean objective, and update ``activity``."""
+    def gradient(self, out: DeviceRBM, random: Array) -> None:
+        """Write the gradient of the batch's weighted mean objective, which training maximises."""

@@ -3,48 +3,46 @@
 import numpy as np
 
 from ..._backends import Array
-from ..model import RBM, Biases, FlatParameters
-from ..samplers import SAMPLERS, Phase
-from ..settings import Settings
+from ..data.batches import Batch
+from ..device import DeviceRBM
+from ..samplers import SAMPLERS
+from ..samplers.base import Phase
+from ..settings import TrainerContext
 from .base import Principle
 
 
 class MaximumLikelihood(Principle):
     """Eq. 9 of Melchior et al.: the data's moments less the model's.
 
-    The two phases are stacked with weights of opposite sign, so that one matrix product gives
-    their difference.
+    The batch (the positive phase) and the sampler's rows (the negative phase) are stacked with
+    weights of opposite sign, so that one matrix product gives the difference of their moments.
     """
 
-    def __init__(self, model: RBM, base: Biases, settings: Settings, batch_rows: int) -> None:
-        super().__init__(model, base, settings, batch_rows)
-        sampler = SAMPLERS[str(settings.sampler)](model, base, settings, batch_rows)
-        self.sampler = sampler
-        self.chains = sampler.hidden if sampler.persistent else None
-        sizes = [batch_rows, sampler.n_rows]
-        self._both = Phase(
-            self.backend.zeros(sum(sizes), model.n_visible),
-            self.backend.zeros(sum(sizes), model.n_hidden),
-            self.backend.from_numpy(np.repeat([1 / batch_rows, -1 / sampler.n_rows], sizes)),
+    def __init__(self, context: TrainerContext) -> None:
+        super().__init__(context)
+        self.sampler = SAMPLERS[str(context.settings.sampler)](context)
+        self.chains = self.sampler.hidden if self.sampler.persistent else None
+        n_data, n_model = context.batch_size, self.sampler.n_rows
+        self._stacked = Phase(
+            self.backend.zeros(n_data + n_model, self.model.n_visible),
+            self.backend.zeros(n_data + n_model, self.model.n_hidden),
+            self.backend.from_numpy(np.repeat([1 / n_data, -1 / n_model], [n_data, n_model])),
         )
-        self.batch, self.hidden, _ = (part[:batch_rows] for part in self._both)
-        self.phase = Phase(*(part[batch_rows:] for part in self._both))
-        self._squares = self.backend.zeros(model.n_visible)
+        # The batch becomes a view of the stack, so loading it needs no further copy.
+        values, self.hidden, weight = (part[:n_data] for part in self._stacked)
+        self.batch = Batch(values, weight)
+        self.negative_phase = Phase(*(part[n_data:] for part in self._stacked))
+        self._squares = self.backend.zeros(self.model.n_visible)
 
-    def gradient(self, out: FlatParameters, random: Array) -> None:
-        model, backend = self.model, self.backend
+    def gradient(self, out: DeviceRBM, random: Array) -> None:
+        units, backend, from_means = self.model.visible, self.backend, self.sampler.gives_means
         self._infer_hidden()
-        self.sampler.draw(self.hidden, self.phase, random)
-        visible, hidden, weight = self._both
+        self.sampler.draw(self.hidden, self.negative_phase, random)
+        visible, hidden, weight = self._stacked
+        # hidden *= weight, for the product below. Its column sums are the hidden bias's gradient.
         backend.scale_rows(hidden, weight, out.hidden_bias)
-        squares = out.log_sigma if model.has_sigma else self._squares
-        backend.column_moments(visible, weight, out.visible_bias, squares)
-        if self.sampler.gives_means:
-            backend.xp.matmul(visible.T, hidden, out=out.weights)
-        else:
-            model.multiply_states(visible.T, hidden, out.weights)
-        if model.has_sigma:
-            out.log_sigma -= model.visible_bias * out.visible_bias
-            out.log_sigma -= backend.row_dots(model.weights, out.weights)
-            if self.sampler.gives_means:
-                out.log_sigma -= 1
+        backend.column_moments(visible, weight, out.visible.bias, self._squares)
+        matmul = backend.xp.matmul if from_means else units.matmul
+        matmul(visible.T, hidden, out=out.weights)
+        parts = self._squares, self.model.weights, out.weights, out.visible
+        units.dispersion_gradient(*parts, from_means=from_means)

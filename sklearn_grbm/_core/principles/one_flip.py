@@ -1,67 +1,64 @@
 """Principles that compare each binary row with its neighbours one flipped bit away.
 
-With ``l[d] = log P(x with bit d flipped) / P(x)``, each minimises ``sum_d L(l[d])``, and they
-differ only in L (Marlin et al., section 3).
+With the log-ratio ``l[d] = log P(x with bit d flipped) / P(x)``, each minimises ``sum_d L(l[d])``.
+They differ only in the loss L (Marlin et al., section 3).
 """
 
 from abc import abstractmethod
 
-import numpy as np
-
 from ..._backends import Array
-from ..model import RBM, Biases, FlatParameters
-from ..settings import Settings
+from ..device import DeviceRBM
+from ..settings import TrainerContext
 from .base import Principle
 
-# Exponential losses go on as straight lines past this log-ratio, so that they cannot overflow.
-_LARGEST_LOG_RATIO = 12.0
+# The exponent in a slope is clipped to this range. Below it exp is as good as zero. Above it the
+# loss goes on as a straight line, so that it cannot overflow.
+_EXPONENT_RANGE = -40, 12.0
 
 
 class OneFlip(Principle):
-    """The gradient that all of them share."""
+    """The gradient for any loss L. ``hidden`` holds the gradient by the hidden logits."""
 
-    def __init__(self, model: RBM, base: Biases, settings: Settings, batch_rows: int) -> None:
-        super().__init__(model, base, settings, batch_rows)
-        zeros = self.backend.zeros
-        self._signs = zeros(batch_rows, model.n_visible)
-        self._log_ratios = zeros(batch_rows, model.n_visible)
-        self._own_terms = zeros(batch_rows, model.n_visible)
-        self._logits = zeros(batch_rows, model.n_hidden)
-        self._flip_gradient = zeros(model.n_visible, model.n_hidden)
-        self._no_bias = Biases(zeros(model.n_visible), zeros(model.n_hidden))
-        self._workspace = self.backend.flip_workspace(batch_rows, model.n_visible, model.n_hidden)
+    def __init__(self, context: TrainerContext) -> None:
+        super().__init__(context)
+        zeros, (n_rows, n_visible) = self.backend.zeros, self.batch.values.shape
+        self._signs, self._log_ratios, self._scratch = (zeros(n_rows, n_visible) for _ in range(3))
+        self._logits = zeros(*self.hidden.shape)
+        self._direct_gradient = zeros(*self.model.weights.shape)
+        self._no_visible_bias, self._no_hidden_bias = zeros(n_visible), zeros(self.model.n_hidden)
+        self._workspace = self.backend.flip_workspace(n_rows, *self.model.weights.shape)
 
     @abstractmethod
     def slope(self, log_ratio: Array) -> Array:
-        """The derivative of L. It may overwrite its argument."""
+        """Return the derivative of L, of shape (batch_size, n_visible). It may reuse its input."""
 
     def _expit(self, log_ratio: Array) -> Array:
-        self.backend.sigmoid(log_ratio, self._no_bias.visible)
+        self.backend.sigmoid(log_ratio, self._no_visible_bias)
         return log_ratio
 
     def _exp(self, log_ratio: Array) -> Array:
-        xp = self.backend.xp
-        return xp.exp(xp.clip(log_ratio, -40, _LARGEST_LOG_RATIO))
+        return self.backend.xp.exp(self.backend.xp.clip(log_ratio, *_EXPONENT_RANGE))
 
-    def gradient(self, out: FlatParameters, random: Array) -> None:
+    def gradient(self, out: DeviceRBM, random: Array) -> None:
         model, backend, multiply = self.model, self.backend, self.backend.xp.multiply
-        signs, log_ratios, logits = self._signs, self._log_ratios, self._logits
-        backend.bits_matmul(self.batch, model.weights, logits)
+        bits, signs, logits = self.batch.values, self._signs, self._logits
+        backend.bits_matmul(bits, model.weights, logits)
         backend.add_bias(logits, model.hidden_bias)
-        multiply(self.batch, -2, out=signs)
-        signs += 1
-        backend.flip_softplus(signs, logits, model.weights, log_ratios, self._workspace)
-        log_ratios += multiply(signs, model.visible_bias, out=self._own_terms)
+        multiply(bits, -2, out=signs)
+        signs += 1  # What a flip adds to each bit.
+        backend.flip_softplus(signs, logits, model.weights, self._log_ratios, self._workspace)
+        self._log_ratios += multiply(signs, model.visible.bias, out=self._scratch)
 
-        ascent = self.slope(log_ratios)
-        ascent *= -1 / len(signs)
-        backend.flip_softplus_gradient(ascent, self.hidden, self._flip_gradient, self._workspace)
-        backend.bits_matmul(self.batch.T, self.hidden, out.weights)
-        out.weights += self._flip_gradient
+        # The weights enter a log-ratio through the logits, and directly through the flipped bit.
+        slopes = self.slope(self._log_ratios)
+        slopes *= -self.batch.weight[:, None]
+        backend.flip_softplus_gradient(slopes, self.hidden, self._direct_gradient, self._workspace)
+        backend.bits_matmul(bits.T, self.hidden, out.weights)
+        out.weights += self._direct_gradient
         out.hidden_bias[...] = self.hidden.sum(0)
-        out.visible_bias[...] = backend.column_dots(ascent, signs)
-        backend.sigmoid(logits, self._no_bias.hidden)
-        self._note_activity(logits)
+        out.visible.bias[...] = backend.column_dots(slopes, signs)
+        backend.sigmoid(logits, self._no_hidden_bias)
+        self._set_hidden_mean(logits)
 
 
 class PseudoLikelihood(OneFlip):
@@ -87,22 +84,22 @@ class ProbabilityFlow(OneFlip):
 
 
 class GeneralizedScoreMatching(OneFlip):
-    """L = (exp(l) - t) ** 2, on rows with each bit flipped with probability e.
+    """L = (exp(l) - t) ** 2, on rows with each bit flipped with probability e = ``smoothing``.
 
     The target t is (1 - e) / e for a flipped bit and e / (1 - e) for the others. Up to a
     constant, that is the published objective on the smoothed data, and it is bounded below.
     At e = 0 it is the published L = exp(2 l) - 2 exp(-l), which is not.
     """
 
-    def __init__(self, model: RBM, base: Biases, settings: Settings, batch_rows: int) -> None:
-        super().__init__(model, base, settings, batch_rows)
-        self._smoothing = settings.smoothing
-        self._chance = self.backend.from_numpy(np.full(self.batch.shape, self._smoothing))
-        self.flipped = self.backend.zeros(*self.batch.shape)
+    def __init__(self, context: TrainerContext) -> None:
+        super().__init__(context)
+        self._smoothing = context.settings.smoothing
+        self._flipped = self.backend.zeros(*self.batch.values.shape)
 
-    def gradient(self, out: FlatParameters, random: Array) -> None:
-        self.backend.draw_bits(self._chance, self.flipped, random)
-        self.batch[...] = abs(self.batch - self.flipped)
+    def gradient(self, out: DeviceRBM, random: Array) -> None:
+        self._flipped[...] = self._smoothing
+        self.backend.draw_bits(self._flipped, self._flipped, random)
+        self.batch.values[...] = abs(self.batch.values - self._flipped)
         super().gradient(out, random)
 
     def slope(self, log_ratio: Array) -> Array:
@@ -110,4 +107,4 @@ class GeneralizedScoreMatching(OneFlip):
         if self._smoothing == 0:
             return 2 * (ratio * ratio + self._exp(-log_ratio))
         odds = self._smoothing / (1 - self._smoothing)
-        return 2 * ratio * (ratio - odds - self.flipped * (1 / odds - odds))
+        return 2 * ratio * (ratio - odds - self._flipped * (1 / odds - odds))

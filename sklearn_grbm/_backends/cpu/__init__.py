@@ -1,0 +1,1 @@
+"""The default back end: NumPy, and kernels compiled by numba."""

@@ -1,0 +1,162 @@
+"""How CPU kernels are compiled, and the branch-free float32 functions that they inline.
+
+numba calls the C library's scalar ``exp`` and ``log``, which stops a loop from vectorising.
+The series below do vectorise, and are accurate to a few float32 roundings.
+
+numba notices edits only in a kernel's own file: after changing this one, delete the
+``*.nbi`` files in ``__pycache__``.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numba
+import numpy as np
+from numba.extending import intrinsic
+from numpy import float32, int32, uint32, uint64
+
+from ..random_stream import KEY_FIRST, KEY_SECOND, SCRAMBLE_FIRST, SCRAMBLE_SECOND, STREAM_STEP
+
+ZERO, HALF, ONE, TWO = float32(0), float32(0.5), float32(1), float32(2)
+_LOG_2 = float32(np.log(2))
+_SQRT_HALF_BITS = int(float32(np.sqrt(0.5)).view(int32))
+
+# Without "nnan", so that NaN propagates to the check for divergence.
+_FAST_MATH = {"contract", "reassoc", "nsz", "arcp", "ninf"}
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    """Compile on first call, serial and without the GIL; cache on disk where possible."""
+    options: dict[str, Any] = {"nogil": True, "fastmath": _FAST_MATH, "error_model": "numpy"}
+    try:
+        return numba.njit(cache=True, **options)(function)
+    except RuntimeError:  # Neither the package's folder nor the user's cache is writable.
+        return numba.njit(**options)(function)
+
+
+def inlined(function: Callable[..., Any]) -> Any:
+    """Compile a helper into its callers, keeping the order of its operations.
+
+    The helper may not allocate, which lets numba skip atomic reference counts on its arrays.
+    """
+    return numba.njit(
+        fastmath=_FAST_MATH - {"reassoc"},
+        error_model="numpy",
+        forceinline=True,
+        _nrt=False,
+        no_cpython_wrapper=True,
+        no_cfunc_wrapper=True,
+    )(function)
+
+
+def _prefer_wide_vectors(typing_context: Any) -> Any:
+    """Let the calling kernel use 512-bit registers, which LLVM avoids by default."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        attributes = builder.function.attributes
+        if isinstance(attributes, set):  # llvmlite's own `add` knows no key-value attributes.
+            set.add(attributes, '"prefer-vector-width"="512"')
+        return context.get_dummy_value()
+
+    return numba.types.none(), generate
+
+
+prefer_wide_vectors: Any = intrinsic(_prefer_wide_vectors)
+
+
+@inlined
+def exp(x: float32) -> float32:
+    """exp(x) for x clipped to [-45, 45], which keeps products of results out of subnormals.
+
+    x = power * log(2) + r, with log(2) split into two constants for accuracy (Cody & Waite 1980).
+    A Taylor series gives exp(r), and 2**power is written into a float's exponent bits.
+    """
+    x = x if x > float32(-45) else float32(-45)
+    x = x if x < float32(45) else float32(45)
+    power = np.floor(x * float32(1.4426950408889634) + HALF)
+    r = x - power * float32(0.693359375) + power * float32(2.1219444005469e-4)
+    series = float32(1 / 120) + r * float32(1 / 720)
+    series = float32(1 / 6) + r * (float32(1 / 24) + r * series)
+    series = ONE + r * (ONE + r * (HALF + r * series))
+    return series * int32((int32(power) + 127) << 23).view(float32)
+
+
+@inlined
+def _log_ratio(s: float32) -> float32:
+    """log((1 + s) / (1 - s)) for abs(s) <= 1/3."""
+    q = s * s
+    series = float32(2 / 9) + q * (float32(2 / 11) + q * float32(2 / 13))
+    series = float32(2 / 3) + q * (float32(2 / 5) + q * (float32(2 / 7) + q * series))
+    return s * (TWO + q * series)
+
+
+@inlined
+def log(x: float32) -> float32:
+    """log(x) for a positive, normal x."""
+    bits = float32(x).view(int32)
+    power = int32(int32(bits - _SQRT_HALF_BITS) >> 23)
+    mantissa = int32(bits - (power << 23)).view(float32)
+    return float32(power) * _LOG_2 + _log_ratio((mantissa - ONE) / (mantissa + ONE))
+
+
+@inlined
+def expit(x: float32) -> float32:
+    return ONE / (ONE + exp(-x))
+
+
+@inlined
+def softplus(x: float32) -> float32:
+    tail = exp(-abs(x))
+    return (x if x > ZERO else ZERO) + _log_ratio(tail / (TWO + tail))
+
+
+@inlined
+def next_key(random: np.ndarray) -> uint64:
+    """Advance a stream, as ``random_stream`` describes."""
+    random[0] += uint64(STREAM_STEP)
+    key = random[0]
+    key = (key ^ (key >> uint64(30))) * uint64(KEY_FIRST)
+    key = (key ^ (key >> uint64(27))) * uint64(KEY_SECOND)
+    return key ^ (key >> uint64(31))
+
+
+@inlined
+def _scramble(x: uint32) -> uint32:
+    x = uint32(uint32(x ^ (x >> uint32(16))) * uint32(SCRAMBLE_FIRST))
+    x = uint32(uint32(x ^ (x >> uint32(13))) * uint32(SCRAMBLE_SECOND))
+    return uint32(x ^ (x >> uint32(16)))
+
+
+@inlined
+def uniform(key: uint64, index: int) -> float32:
+    """Draw number ``index`` under ``key``, strictly between 0 and 1."""
+    bits = _scramble(uint32(uint32(index) + uint32(key)))
+    bits = _scramble(uint32(bits ^ uint32(key >> uint64(32))))
+    return (float32(int32(bits >> uint32(9))) + HALF) * float32(2.0**-23)
+
+
+@inlined
+def normal_pair(radius_key: uint64, angle_key: uint64, index: int) -> tuple[float32, float32]:
+    """Two standard normal draws by Box-Muller. Short Taylor series suffice for half the angle."""
+    radius = np.sqrt(-TWO * log(uniform(radius_key, index)))
+    half = float32(np.pi) * (uniform(angle_key, index) - HALF)
+    q = half * half
+    odd = float32(-1 / 5040) + q * (float32(1 / 362880) - q * float32(1 / 39916800))
+    sine = half * (ONE + q * (float32(-1 / 6) + q * (float32(1 / 120) + q * odd)))
+    even = float32(-1 / 720) + q * (float32(1 / 40320) - q * float32(1 / 3628800))
+    cosine = ONE + q * (-HALF + q * (float32(1 / 24) + q * even))
+    return radius * TWO * sine * cosine, radius * (ONE - TWO * sine * sine)
+
+
+def aligned_zeros(*shape: int) -> np.ndarray:
+    """Allocate float32 zeros that start on a 64-byte cache line, where wide loads are fastest."""
+    return aligned_scratch.py_func(math.prod(shape)).reshape(shape)
+
+
+@kernel
+def aligned_scratch(size: int) -> np.ndarray:
+    """The same inside a kernel, as a vector."""
+    raw = np.zeros(size + 16, float32)
+    start = (64 - np.int64(raw.ctypes.data % 64)) // 4
+    return raw[start : start + size]

@@ -1,0 +1,1 @@
+"""The PyTorch back ends. They are imported only when a device asks for them."""

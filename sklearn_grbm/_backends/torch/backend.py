@@ -1,0 +1,240 @@
+"""The primitives as plain PyTorch operations, none of which waits for the device."""
+
+import math
+import operator
+from collections.abc import Callable, Iterator
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+import torch
+from numpy import ndarray
+from torch import Tensor
+
+from .. import random_stream
+from .cuda_graphs import Replayer
+
+_MAX_FLIP_SIZE = 2**22  # The rows x bits x hidden units array exists in blocks of 16 MB.
+_HOST_CAPACITY = 2**26  # Numbers of training data that "torch:cpu" copies: 256 MB.
+
+
+def _matmul(left: Tensor, right: Tensor, out: Tensor) -> None:
+    if left.ndim == 1:
+        torch.mv(right.T, left, out=out)
+    else:
+        torch.mm(left, right, out=out)
+
+
+def _signed(number: int) -> int:
+    """The int64 with the same bits. PyTorch has no arithmetic on unsigned words."""
+    return (number + 2**63) % 2**64 - 2**63
+
+
+def advance(random: Tensor, n_keys: int = 1) -> None:
+    """Move a random stream on, as ``n_keys`` calls of a drawing primitive would."""
+    random += _signed(n_keys * random_stream.STREAM_STEP)
+
+
+def _uniform(random: Tensor, size: int) -> Tensor:
+    """Draw the same numbers as ``cpu.jit.uniform`` does after ``next_key``."""
+
+    def fold(word: Tensor, shift: int) -> Tensor:
+        return word ^ (word >> shift & (1 << 64 - shift) - 1)
+
+    def scramble(word: Tensor) -> Tensor:
+        word = word & 0xFFFFFFFF
+        word = (word ^ word >> 16) * random_stream.SCRAMBLE_FIRST & 0xFFFFFFFF
+        word = (word ^ word >> 13) * random_stream.SCRAMBLE_SECOND & 0xFFFFFFFF
+        return word ^ word >> 16
+
+    advance(random)
+    key = fold(random, 30) * _signed(random_stream.KEY_FIRST)
+    key = fold(fold(key, 27) * _signed(random_stream.KEY_SECOND), 31)
+    bits = scramble(scramble(torch.arange(size, device=random.device) + key) ^ key >> 32)
+    return ((bits >> 9).float() + 0.5) * 2.0**-23
+
+
+class TorchBackend:
+    """Implements ``interface.Backend`` on tensors."""
+
+    is_host = False
+    xp: Any = SimpleNamespace(
+        clip=torch.clamp,
+        exp=torch.exp,
+        log=torch.log,
+        matmul=_matmul,
+        maximum=torch.clamp_min,
+        multiply=torch.mul,
+        sqrt=torch.sqrt,
+        where=torch.where,
+    )
+
+    def __init__(self, name: str) -> None:
+        self.name, self.device = name, torch.device(name.removeprefix("torch:"))
+        self._is_cuda = self.device.type == "cuda"
+        if self._is_cuda and self.device.index is None:  # Each thread has its own current device.
+            self.device = torch.device("cuda", torch.cuda.current_device())
+
+    def zeros(self, *shape: int) -> Tensor:
+        return torch.zeros(shape, dtype=torch.float32, device=self.device)
+
+    def from_numpy(self, values: ndarray) -> Tensor:
+        dtype = np.int64 if values.dtype.kind in "iu" else np.float32
+        return self.upload(values.astype(dtype, order="C"))
+
+    def upload(self, values: ndarray) -> Tensor:
+        tensor = torch.from_numpy(values)
+        return tensor.pin_memory().to(self.device, non_blocking=True) if self._is_cuda else tensor
+
+    def to_numpy(self, values: Tensor) -> ndarray:
+        return values.cpu().numpy().copy()
+
+    def spare_capacity(self) -> int:
+        """Half of what is free, counting what PyTorch has reserved and does not use."""
+        if not self._is_cuda:
+            return _HOST_CAPACITY
+        cuda, device = torch.cuda, self.device
+        unused = cuda.memory_reserved(device) - cuda.memory_allocated(device)
+        return (cuda.mem_get_info(device)[0] + unused) // 2 // 4  # 4 bytes a number.
+
+    def take_rows(self, matrix: Tensor, indices: Tensor, out: Tensor) -> None:
+        torch.index_select(matrix, 0, indices, out=out)
+
+    def replayer(self) -> Callable[[Callable[[], None]], None]:
+        return Replayer(self.device) if self._is_cuda else operator.call
+
+    def sigmoid_layer(self, filters: ndarray, bias: ndarray) -> Callable[[ndarray], ndarray]:
+        def as_float64(values: ndarray) -> Tensor:
+            return self.upload(values.astype(np.float64, order="C"))
+
+        weights, offset = as_float64(filters).T, as_float64(bias)
+        return lambda rows: self.to_numpy(torch.addmm(offset, as_float64(rows), weights).sigmoid_())
+
+    def random_stream(self, seed: int) -> Tensor:
+        return self.from_numpy(random_stream.first_counter(seed))
+
+    def draw_bits(self, probability: Tensor, out: Tensor, random: Tensor) -> None:
+        out[...] = _uniform(random, out.numel()).view(out.shape) < probability
+
+    def add_normal(self, values: Tensor, random: Tensor) -> None:
+        flat, half = values.view(-1), values.numel() // 2
+        radius = torch.sqrt(-2 * torch.log(_uniform(random, len(flat) - half)))
+        angle = 2 * math.pi * (_uniform(random, len(flat) - half) - 0.5)
+        sine, cosine = radius * torch.sin(angle), radius * torch.cos(angle)
+        flat += torch.cat([sine[:half], cosine[:half], sine[half:]])
+
+    def bits_matmul(self, left: Tensor, right: Tensor, out: Tensor) -> None:
+        torch.mm(left, right, out=out)
+
+    def sigmoid(self, field: Tensor, bias: Tensor) -> None:
+        field.add_(bias).sigmoid_()
+
+    def softplus_sum(self, logits: Tensor) -> Tensor:
+        return torch.nn.functional.softplus(logits).sum(1, dtype=torch.float64)
+
+    def temper(
+        self, field: Tensor, gain: Tensor, base: Tensor, bias: Tensor, beta: Tensor, out: Tensor
+    ) -> None:
+        torch.addcmul(base, beta[:, None], bias - base, out=out).addcmul_(gain[:, None], field)
+
+    def row_dots(self, left: Tensor, right: Tensor) -> Tensor:
+        return (left * right).sum(1)
+
+    def column_dots(self, left: Tensor, right: Tensor) -> Tensor:
+        return (left * right).sum(0)
+
+    def column_moments(self, values: Tensor, weight: Tensor, first: Tensor, second: Tensor) -> None:
+        _matmul(weight, values, first)
+        _matmul(weight, values * values, second)
+
+    def scale_rows(self, values: Tensor, weight: Tensor, total: Tensor) -> None:
+        torch.sum(values.mul_(weight[:, None]), 0, out=total)
+
+    def scale_columns(self, values: Tensor, factor: Tensor) -> None:
+        values *= factor
+
+    def add_bias(self, field: Tensor, bias: Tensor) -> None:
+        field += bias
+
+    def lerp(self, values: Tensor, other: Tensor, fraction: Tensor) -> None:
+        values.lerp_(other, fraction)
+
+    def add_and_project(
+        self,
+        matrix: Tensor,
+        change: Tensor,
+        row_weight: Tensor,
+        column_weight: Tensor,
+        column_sums: Tensor,
+        row_sums: Tensor,
+        growth: Tensor,
+    ) -> None:
+        torch.sum(torch.add(change, matrix, alpha=2).mul_(change), 0, out=growth)
+        matrix += change
+        _matmul(row_weight, change, column_sums)
+        torch.mv(change, column_weight, out=row_sums)
+
+    def optimizer_step(
+        self,
+        gradient: Tensor,
+        values: Tensor,
+        left: Tensor,
+        right: Tensor,
+        velocity: Tensor,
+        second_moment: Tensor,
+        rate: Tensor,
+        scale: float,
+        momentum: float,
+        second_rate: float,
+    ) -> None:
+        gradient.addmm_(left.T, right[:2], alpha=-1).addcmul_(right[2], values).mul_(scale)
+        if second_rate > 0:
+            second_moment.lerp_(gradient * gradient + 1e-16, second_rate)
+        if momentum > 0:
+            gradient[...] = velocity.mul_(momentum).add_(gradient)
+        gradient *= rate / torch.sqrt(second_moment) if second_rate > 0 else rate
+
+    def gibbs_sweep(
+        self,
+        state: Tensor,
+        field: Tensor,
+        coupling: Tensor,
+        base: Tensor,
+        bias: Tensor,
+        beta: Tensor,
+        random: Tensor,
+    ) -> None:
+        noise = torch.logit(_uniform(random, state.numel())).view(state.shape)
+        threshold = noise - base - beta[:, None] * (bias - base)
+        for j in range(state.shape[1]):
+            bit = (beta * field[:, j] > threshold[:, j]).float()
+            field.addr_(bit - state[:, j], coupling[j])
+            state[:, j] = bit
+
+    def flip_workspace(self, n_rows: int, n_bits: int, n_units: int) -> Any:
+        return SimpleNamespace(inputs=())
+
+    @staticmethod
+    def _flipped(signs: Tensor, logits: Tensor, weights: Tensor) -> Iterator[tuple[slice, Tensor]]:
+        step = max(_MAX_FLIP_SIZE // logits.numel(), 1)
+        for start in range(0, len(weights), step):
+            bits = slice(start, start + step)
+            yield bits, torch.addcmul(logits[:, None], signs[:, bits, None], weights[bits])
+
+    def flip_softplus(
+        self, signs: Tensor, logits: Tensor, weights: Tensor, out: Tensor, workspace: Any
+    ) -> None:
+        workspace.inputs, softplus = (signs, logits, weights), torch.nn.functional.softplus
+        before = softplus(logits)[:, None]
+        for bits, moved in self._flipped(signs, logits, weights):
+            out[:, bits] = softplus(moved).sub_(before).sum(2)
+
+    def flip_softplus_gradient(
+        self, slopes: Tensor, logit_gradient: Tensor, weight_gradient: Tensor, workspace: Any
+    ) -> None:
+        signs, logits, weights = workspace.inputs
+        torch.mul(torch.sigmoid(logits), -slopes.sum(1, keepdim=True), out=logit_gradient)
+        for bits, moved in self._flipped(signs, logits, weights):
+            terms = moved.sigmoid_().mul_(slopes[:, bits, None])
+            logit_gradient += terms.sum(1)
+            weight_gradient[bits] = terms.mul_(signs[:, bits, None]).sum(0)

@@ -1,0 +1,29 @@
+"""Finding columns that are not continuous. On those, a Gaussian density grows without bound."""
+
+import numpy as np
+
+_MIN_COUNT = 10  # A value seen fewer times than this says little about its column.
+_MIN_RARER_SHARE = 0.02  # If the rarer of two values is rarer still, a third may have been missed.
+_MOSTLY = 0.8  # The share of rows from which one value makes a column "mostly constant".
+
+# A sample has about 2**20 numbers, so that wide data cost no more, but at least 50 rows.
+_SAMPLE_SIZE, _SAMPLE_ROWS = 2**20, (50, 2000)
+
+
+def sample_positions(n_rows: int, n_columns: int) -> np.ndarray:
+    """Choose the rows on which to examine the columns. The choice depends only on the shape."""
+    n_chosen = min(n_rows, np.clip(_SAMPLE_SIZE // max(n_columns, 1), *_SAMPLE_ROWS))
+    return np.sort(np.random.default_rng(0).choice(n_rows, n_chosen, replace=False))
+
+
+def two_valued(rows: np.ndarray) -> np.ndarray:
+    """Return a mask (n_columns,) of the columns with exactly two values, both common."""
+    n_low, n_high = ((rows == end(rows, axis=0)).sum(axis=0) for end in (np.min, np.max))
+    common = np.minimum(n_low, n_high) >= max(_MIN_COUNT, _MIN_RARER_SHARE * len(rows))
+    return common & (n_low + n_high == len(rows))
+
+
+def mostly_constant(rows: np.ndarray) -> np.ndarray:
+    """Return a mask (n_columns,) of the columns that vary, but have one value in most rows."""
+    n_usual = (rows == np.median(rows, axis=0)).sum(axis=0)
+    return (n_usual >= max(_MIN_COUNT, _MOSTLY * len(rows))) & (n_usual < len(rows))

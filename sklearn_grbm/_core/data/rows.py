@@ -1,0 +1,106 @@
+"""Reading a matrix a chunk of rows at a time, whether it is dense, sparse or memory-mapped."""
+
+import mmap
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from scipy import sparse
+
+Matrix = Any
+"""A two-dimensional NumPy array of any real type, or a CSR matrix."""
+
+RowFunction = Callable[[np.ndarray], np.ndarray]
+"""Takes float64 rows (n_rows, n_columns), and returns an array with one entry for each row."""
+
+_CHUNK_SIZE = 2**18  # Numbers in a chunk: 2 MB of float64.
+_CHUNK_ROWS = 64, 1024  # Enough rows for efficient products, and few enough for wide outputs.
+_MAX_COPY_SIZE = 2**26  # The largest input that training copies: 256 MB of float32.
+
+
+def dense(block: Matrix) -> np.ndarray:
+    """Return a block of rows as C-ordered float64. It may be the input: do not write to it."""
+    block = block.toarray() if sparse.issparse(block) else block
+    return np.ascontiguousarray(block, dtype=np.float64)
+
+
+def _rows_per_chunk(X: Matrix) -> int:
+    return int(np.clip(_CHUNK_SIZE // max(X.shape[1], 1), *_CHUNK_ROWS))
+
+
+def chunks(X: Matrix, n_rows: int | None = None) -> Iterator[np.ndarray]:
+    """Yield the rows of X in order, as dense float64 arrays."""
+    n_rows = n_rows or _rows_per_chunk(X)
+    for start in range(0, X.shape[0], n_rows):
+        yield dense(X[start : start + n_rows])
+
+
+def map_rows(
+    function: RowFunction, X: Matrix, dtype: type | None = None, n_rows: int | None = None
+) -> np.ndarray:
+    """Apply a function to each chunk of X, and stack the results.
+
+    Without a ``dtype``, the result is float32 for float32 input and float64 for any other.
+    """
+    dtype = dtype or (np.float32 if X.dtype == np.float32 else np.float64)
+    out, start = np.empty(0), 0
+    for chunk in chunks(X, n_rows):
+        result = function(chunk)
+        if not start:
+            out = np.empty((X.shape[0], *result.shape[1:]), dtype)
+        out[start : start + len(chunk)] = result
+        start += len(chunk)
+    return out
+
+
+def _is_dense_in_memory(X: Matrix) -> bool:
+    while isinstance(X, np.ndarray):
+        X = X.base
+    return not (sparse.issparse(X) or isinstance(X, mmap.mmap))
+
+
+@dataclass(frozen=True)
+class Rows:
+    """A lazy selection of a matrix's rows, read as float32 with one column a visible unit."""
+
+    matrix: Matrix
+    index: np.ndarray
+    """The selected rows of ``matrix``."""
+    preprocess: RowFunction | None = None
+    """Applied on each read. None if ``matrix`` is a C-ordered array that needs nothing."""
+
+    @classmethod
+    def of(cls, X: Matrix, preprocess: RowFunction) -> Self:
+        """Select all rows. A dense array of moderate size is preprocessed once, into a copy."""
+        index = np.arange(X.shape[0])
+        if _is_dense_in_memory(X) and X.size <= _MAX_COPY_SIZE:
+            return cls(map_rows(preprocess, X, np.float32), index)
+        return cls(X, index, preprocess)
+
+    def __len__(self) -> int:
+        return len(self.index)
+
+    def subset(self, positions: np.ndarray) -> Self:
+        return replace(self, index=self.index[positions])
+
+    def sample(self, n_rows: int, rng: np.random.Generator) -> Self:
+        """Select at most ``n_rows`` rows, in random order."""
+        return self.subset(rng.choice(len(self), min(n_rows, len(self)), replace=False))
+
+    def read(self, positions: np.ndarray | slice) -> np.ndarray:
+        """Return a copy (n_positions, n_visible) of the rows at these positions."""
+        index = self.index[positions]
+        if self.preprocess is None:
+            return self.matrix.take(index, axis=0).astype(np.float32, copy=False)
+        return self.preprocess(dense(self.matrix[index])).astype(np.float32, order="C")
+
+    def read_evenly(self, n_rows: int) -> np.ndarray:
+        """Read evenly spaced rows, which represent the data even if those are sorted."""
+        return self.read(np.linspace(0, len(self) - 1, n_rows).astype(int))
+
+    def chunks(self) -> Iterator[np.ndarray]:
+        """Read all rows in order."""
+        n_rows = _rows_per_chunk(self.matrix)
+        for start in range(0, len(self), n_rows):
+            yield self.read(slice(start, start + n_rows))

@@ -1,0 +1,135 @@
+"""Standardising and whitening maps, made from the moments of a data set."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from scipy import linalg
+
+from .maps import DataMap
+from .moments import Moments
+
+VARIANCE_FLOOR = 1e-6
+"""A direction with less variance than this, among standardised columns, is *empty*.
+
+The map drops empty directions, and models the residual in them as a Gaussian of this variance.
+"""
+
+
+@dataclass(frozen=True)
+class Whitening(DataMap):
+    """An affine map from n_features columns onto the n_visible directions in which they vary.
+
+    A row is standardised by ``mean`` and ``scale``, and then multiplied by ``matrix``. If there
+    is no matrix, the standardised ``columns`` are selected instead.
+    """
+
+    mean: np.ndarray
+    scale: np.ndarray
+    columns: np.ndarray
+    """For each output (n_visible,), the input column that it is, or is closest to."""
+    matrix: np.ndarray | None = None
+    """Of shape (n_visible, n_features)."""
+    inverse: np.ndarray | None = None
+    """The pseudo-inverse of ``matrix``."""
+    matrix_log_det: float = 0.0
+    """The log-determinant of ``matrix`` on the directions that it keeps."""
+
+    @property
+    def n_empty(self) -> int:
+        return len(self.mean) - len(self.columns)
+
+    @property
+    def log_det(self) -> float:
+        """The log-Jacobian of the whole map."""
+        return self.matrix_log_det - float(np.log(self.scale).sum())
+
+    def log_volume(self) -> float:
+        return self.n_empty * float(np.log(2 * np.pi * VARIANCE_FLOOR)) / 2 - self.log_det
+
+    def linear_part(self) -> Self:
+        """Return the map without its shift, which is how it acts on directions."""
+        return replace(self, mean=np.zeros_like(self.mean))
+
+    def _reduce(self, values: np.ndarray, matrix: np.ndarray | None) -> np.ndarray:
+        """Go from n_features columns to n_visible, by a matrix or by selection."""
+        if matrix is not None:
+            return values @ matrix
+        return values.take(self.columns, axis=1) if self.n_empty else values
+
+    def _expand(self, values: np.ndarray, matrix: np.ndarray | None) -> np.ndarray:
+        """Go from n_visible columns to n_features, by a matrix or by inserting zeros."""
+        if matrix is not None:
+            return values @ matrix
+        expanded = np.zeros((len(values), len(self.mean)))
+        expanded[:, self.columns] = values
+        return expanded
+
+    def _to_standardized(self, mapped: np.ndarray) -> np.ndarray:
+        return self._expand(mapped, None if self.inverse is None else self.inverse.T)
+
+    def forward(self, rows: np.ndarray) -> np.ndarray:
+        matrix = None if self.matrix is None else self.matrix.T
+        return self._reduce((rows - self.mean) / self.scale, matrix)
+
+    def backward(self, mapped: np.ndarray) -> np.ndarray:
+        return self._to_standardized(mapped) * self.scale + self.mean
+
+    def filters_backward(self, filters: np.ndarray) -> np.ndarray:
+        """Turn filters (n_filters, n_visible) on whitened rows into filters on centred rows."""
+        return self._expand(filters, self.matrix) / self.scale
+
+    def filters_forward(self, filters: np.ndarray) -> np.ndarray:
+        """Undo ``filters_backward``."""
+        return self._reduce(filters * self.scale, self.inverse)
+
+    def residual_energy(self, rows: np.ndarray, mapped: np.ndarray) -> np.ndarray | float:
+        if not self.n_empty:
+            return 0.0
+        residual = (rows - self.mean) / self.scale - self._to_standardized(mapped)
+        return np.einsum("nd,nd->n", residual, residual) / (2 * VARIANCE_FLOOR)
+
+    def draw_residual(self, n_rows: int, rng: np.random.Generator) -> np.ndarray | float:
+        if not self.n_empty:
+            return 0.0
+        noise = rng.normal(0, np.sqrt(VARIANCE_FLOOR), (n_rows, len(self.mean))) * self.scale
+        return noise - self._to_standardized(self.forward(noise + self.mean)) * self.scale
+
+
+def fit_whitening(moments: Moments, method: str, prefer: np.ndarray | None = None) -> Whitening:
+    """Make the map for ``method``: "standardize", "pca" or "zca".
+
+    The rank comes from the correlation matrix, so that it does not depend on the columns' units.
+    A rotation then gives the whitening that was asked for. ZCA stays as close to the columns as
+    it can. On rank-deficient data it stays close to a linearly independent set of them: ``prefer``
+    if that has the right size, which keeps the outputs of a stream in place.
+    """
+    mean, std = moments.mean, moments.std
+    varying = np.flatnonzero(std)
+    # A constant column has no scale of its own, and takes the geometric mean of the others'.
+    scale = np.where(std > 0, std, np.exp(np.log(std[varying]).mean()) if len(varying) else 1.0)
+    if method == "standardize" or not len(varying):
+        return Whitening(mean, scale, varying)
+
+    covariance = moments.scatter[np.ix_(varying, varying)] / moments.n_rows
+    variances, vectors = np.linalg.eigh(covariance / np.outer(scale[varying], scale[varying]))
+    kept = variances > VARIANCE_FLOOR
+    rank, lengths = kept.sum(), np.sqrt(variances[kept])
+    basis = np.zeros((len(mean), rank))
+    basis[varying] = vectors[:, kept]
+    if rank == len(varying):
+        columns = varying
+    elif prefer is not None and len(prefer) == rank:
+        columns = prefer
+    else:
+        columns = np.sort(linalg.qr(basis.T, mode="r", pivoting=True)[1][:rank])
+
+    axes_in_user_units = basis * lengths * scale[:, None]
+    if method == "zca":
+        left, _, right = np.linalg.svd(axes_in_user_units[columns])
+        rotation = left @ right
+    else:  # Each principal component gets the sign that makes its largest entry positive.
+        left, _, right = np.linalg.svd(axes_in_user_units, full_matrices=False)
+        rotation = right * np.sign(left[np.abs(left).argmax(axis=0), np.arange(rank)])[:, None]
+    matrix, inverse = rotation @ (basis / lengths).T, basis * lengths @ rotation.T
+    return Whitening(mean, scale, columns, matrix, inverse, -float(np.log(lengths).sum()))

@@ -1,0 +1,1 @@
+"""Initialising a Gaussian RBM from independent components. Start with ``assembly.py``."""

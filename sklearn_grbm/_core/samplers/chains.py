@@ -1,0 +1,131 @@
+"""Markov chains on the path from a base distribution (beta = 0) to the model (beta = 1).
+
+A chain's state is its hidden vector, with the visible units summed out. Along the path the hidden
+bias moves linearly in beta, and the weights and the visible bias move by the units'
+``tempering_gain(beta)``. Parallel tempering, the collapsed sampler and AIS all run on these chains.
+"""
+
+from abc import ABC, abstractmethod
+from typing import NamedTuple, Self
+
+from ..._backends import Array
+from ..device import DeviceRBM
+from ..rbm import Units
+
+MAX_COLLAPSED_UNITS = 4096
+"""With more hidden units, their coupling matrix (64 MB here) costs too much to be a default."""
+
+
+def prefers_collapsed(units: Units, n_hidden: int) -> bool:
+    """Return whether collapsed chains, which mix better, are possible and affordable."""
+    return "collapsed" in units.samplers and n_hidden <= MAX_COLLAPSED_UNITS
+
+
+class BaseDistribution(NamedTuple):
+    """The model at beta = 0. It has no weights, so it is easy to sample and to normalise."""
+
+    visible_bias: Array
+    hidden_bias: Array
+
+    @classmethod
+    def zeros(cls, model: DeviceRBM) -> Self:
+        return cls(model.backend.zeros(model.n_visible), model.backend.zeros(model.n_hidden))
+
+
+class Chains(ABC):
+    """Chains with the states ``hidden`` (n_chains, n_hidden). Each has its own ``beta``."""
+
+    def __init__(self, model: DeviceRBM, base: BaseDistribution, hidden: Array) -> None:
+        self.model, self.backend, self.base, self.hidden = model, model.backend, base, hidden
+
+    @abstractmethod
+    def refresh(self) -> None:
+        """Recompute cached products. Call it first, and after changing the model or ``hidden``."""
+
+    @abstractmethod
+    def log_ratio(self, start: Array, end: Array) -> Array:
+        """Return each chain's unnormalised log-probability at beta = end, less that at start."""
+
+    @abstractmethod
+    def move(self, beta: Array, random: Array) -> None:
+        """Take one step that leaves the distribution at ``beta`` (n_chains,) invariant."""
+
+
+class BlockChains(Chains):
+    """Block Gibbs sampling. ``visible`` and ``probability`` keep the last step's v and P(h | v)."""
+
+    def __init__(self, model: DeviceRBM, base: BaseDistribution, hidden: Array) -> None:
+        super().__init__(model, base, hidden)
+        self.field = self.backend.zeros(len(hidden), model.n_visible)
+        self.visible = self.backend.zeros(len(hidden), model.n_visible)
+        self._hidden_field, self.probability = (self.backend.zeros(*hidden.shape) for _ in range(2))
+        self._zero = BaseDistribution.zeros(model)
+
+    def refresh(self) -> None:
+        self.backend.bits_matmul(self.hidden, self.model.weights.T, self.field)
+
+    def _activation(self, beta: Array) -> Array:
+        """Return the visible units' activation at ``beta``, in the buffer ``visible``."""
+        gain, bias = self.model.visible.tempering_gain(beta), self.model.visible.bias
+        self.backend.temper(self.field, gain, self.base.visible_bias, bias, gain, self.visible)
+        return self.visible
+
+    def log_ratio(self, start: Array, end: Array) -> Array:
+        before = self.model.visible.log_sum(self._activation(start))
+        after = self.model.visible.log_sum(self._activation(end))
+        slope = self.hidden @ (self.model.hidden_bias - self.base.hidden_bias)
+        return after - before + (end - start) * slope
+
+    def move_without_refresh(self, beta: Array, random: Array) -> None:
+        model, units, backend = self.model, self.model.visible, self.backend
+        units.mean(self._activation(beta), self._zero.visible_bias)
+        units.draw(self.visible, random)
+        units.matmul(self.visible, model.weights, self._hidden_field)
+        gain, biases = units.tempering_gain(beta), (self.base.hidden_bias, model.hidden_bias)
+        backend.temper(self._hidden_field, gain, *biases, beta, self.probability)
+        backend.sigmoid(self.probability, self._zero.hidden_bias)
+        backend.draw_bits(self.probability, self.hidden, random)
+
+    def move(self, beta: Array, random: Array) -> None:
+        self.move_without_refresh(beta, random)
+        self.refresh()
+
+
+class CollapsedChains(Chains):
+    """Gibbs sampling of p(h) one unit at a time, for units whose ``log_sum(a)`` is ``|a|**2 / 2``.
+
+    Then ``log p(h) = bias.h + h.coupling.h / 2`` up to a constant (Eq. 30 of Melchior et al.). The
+    coupling is ``W.T @ W`` with its diagonal moved into that bias, and ``coupled_input`` caches
+    ``hidden @ coupling``. Large weights do not trap these chains, as they do block Gibbs chains.
+
+    The path is that of a zero base visible bias and a gain of sqrt(beta), whatever ``base`` says.
+    """
+
+    def __init__(self, model: DeviceRBM, base: BaseDistribution, hidden: Array) -> None:
+        super().__init__(model, base, hidden)
+        self._coupling = self.backend.zeros(model.n_hidden, model.n_hidden)
+        self._diagonal = self._coupling.reshape(-1)[:: model.n_hidden + 1]
+        self._bias = self.backend.zeros(model.n_hidden)
+        self.coupled_input = self.backend.zeros(*hidden.shape)
+
+    def refresh(self) -> None:
+        model, weights = self.model, self.model.weights
+        self.backend.xp.matmul(weights.T, weights, out=self._coupling)
+        self._bias[...] = model.hidden_bias + model.visible.bias @ weights + self._diagonal / 2
+        self._diagonal[...] = 0
+        self.backend.bits_matmul(self.hidden, self._coupling, self.coupled_input)
+
+    def log_ratio(self, start: Array, end: Array) -> Array:
+        bias = self.model.visible.bias
+        quadratic = self.backend.row_dots(self.hidden, self.coupled_input) + bias @ bias
+        return (end - start) * (self.hidden @ (self._bias - self.base.hidden_bias) + quadratic / 2)
+
+    def move(self, beta: Array, random: Array) -> None:
+        arrays = self.hidden, self.coupled_input, self._coupling, self.base.hidden_bias, self._bias
+        self.backend.gibbs_sweep(*arrays, beta, random)
+
+    def conditional_probability(self) -> Array:
+        """Return each unit's probability of being on given the others, at beta = 1."""
+        logits = self.coupled_input + 0
+        self.backend.sigmoid(logits, self._bias)
+        return logits

@@ -1,0 +1,24 @@
+"""Collapsed Gibbs sampling."""
+
+from ..._backends import Array
+from ..settings import TrainerContext
+from .base import Phase, Sampler
+from .chains import BaseDistribution, CollapsedChains
+
+
+class Collapsed(Sampler):
+    """Persistent chains on the hidden units alone, with the visible units integrated out."""
+
+    gives_means = True
+
+    def __init__(self, context: TrainerContext) -> None:
+        super().__init__(context)
+        self._chains = CollapsedChains(self.model, BaseDistribution.zeros(self.model), self.hidden)
+        self._beta = self.backend.zeros(self.n_rows) + 1
+
+    def draw(self, data_hidden: Array, phase: Phase, random: Array) -> None:
+        self._chains.refresh()
+        for _ in range(self.n_steps):
+            self._chains.move(self._beta, random)
+        phase.hidden[...] = self.hidden
+        self.model.visible_given_states(self.hidden, phase.visible)

@@ -1,0 +1,15 @@
+"""The separate random streams that one fitted model derives from its seed."""
+
+from enum import IntEnum
+
+
+class Stream(IntEnum):
+    """Use as ``default_rng([seed, stream, ...])``. Changing a number changes seeded results."""
+
+    FORWARD_AIS = 0
+    REVERSE_AIS = 1
+    LOWER_BOUND = 2
+    PILOT_CHAINS = 3
+    GIBBS = 4
+    DENOISE = 5
+    IMPUTE = 6

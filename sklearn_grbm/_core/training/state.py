@@ -1,0 +1,34 @@
+"""What training carries from one call to the next."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..rbm import RBM
+
+
+@dataclass(frozen=True)
+class TrainingState:
+    """A checkpoint on the host, from which training resumes bit for bit.
+
+    An array is None before training, or if the settings do not use it. ``average`` and the
+    optimizer's arrays have the layout of ``DeviceRBM.flat``.
+    """
+
+    rbm: RBM
+    """The last iterate. With ``averaging``, the fitted model is ``average`` instead."""
+    seed: int
+    n_updates: int = 0
+    n_optimizer_updates: int = 0
+    """The updates since the optimizer's arrays were started, for Adam's bias correction."""
+    n_averaged: int = 0
+    """The updates since ``average`` was started."""
+    random: np.ndarray | None = None
+    """The state of the device's random stream."""
+    hidden_mean: np.ndarray | None = None
+    """The running mean (n_hidden,) of the hidden probabilities."""
+    chains: np.ndarray | None = None
+    """The hidden states (n_chains, n_hidden) of persistent chains."""
+    average: np.ndarray | None = None
+    velocity: np.ndarray | None = None
+    second_moment: np.ndarray | None = None

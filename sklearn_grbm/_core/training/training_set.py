@@ -1,0 +1,51 @@
+"""The rows that a model is trained on, and cheap estimates of how well it fits them."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from ..._backends import Backend
+from ..data.rows import Rows
+from ..partition.annealing import Annealer
+from ..partition.log_z import rough_log_z
+from ..partition.summary import DataSummary
+from ..rbm import RBM, Units
+
+# The smallest AIS that still tells good models from bad.
+_N_ROUGH_CHAINS, _N_ROUGH_BETAS = 32, 32
+
+
+class RoughScores(NamedTuple):
+    values: np.ndarray
+    """The log-likelihood (n_rows,) of each row."""
+    error: float
+    """The error of the log Z that they share."""
+
+
+@dataclass(frozen=True)
+class TrainingSet:
+    """Rows in the RBM's coordinates, with what training needs to know about them."""
+
+    rows: Rows
+    mean: np.ndarray
+    """The mean (n_visible,) of all rows seen so far, which in a stream are more than ``rows``."""
+    units: Units
+    """The kind and number of visible units that the rows need. Their parameters do not matter."""
+    holds_means: bool = False
+    """Whether rows are means, such as probabilities of bits, from which states must be drawn."""
+
+    def free_energy(self, rbm: RBM, rows: Rows, seed: int) -> np.ndarray:
+        """Return the free energy (n_rows,) of some of the data. One seed draws the same states."""
+        rng, chunks = np.random.default_rng(seed), rows.chunks()
+        if self.holds_means:
+            chunks = (self.units.draw(chunk, rng) for chunk in chunks)
+        return np.concatenate([rbm.free_energy(chunk.astype(np.float64)) for chunk in chunks])
+
+    def rough_scores(
+        self, backend: Backend, rbm: RBM, rows: Rows, seed: int, n_betas: int = _N_ROUGH_BETAS
+    ) -> RoughScores:
+        """Score some of the data well enough to compare checkpoints, starts or restarts."""
+        summary = DataSummary.of(rbm, self.rows, self.mean, seed)
+        log_z, error = rough_log_z(Annealer(backend, rbm, summary, _N_ROUGH_CHAINS, seed), n_betas)
+        return RoughScores(-self.free_energy(rbm, rows, seed) - log_z, error)

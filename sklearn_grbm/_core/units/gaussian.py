@@ -1,0 +1,274 @@
+"""Gaussian visible units: their distribution, their initialisations and their posterior.
+
+Equation numbers are those of Melchior, Wang & Wiskott (2017).
+"""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Self, cast
+
+import numpy as np
+from scipy.special import logit
+
+from ..._backends import Array, Backend
+from .. import conditional
+from ..data.columns import sample_positions, two_valued
+from ..data.moments import Moments
+from ..data.rows import RowFunction, Rows
+from ..data.whitening import VARIANCE_FLOOR, Whitening
+from ..device import DeviceUnits
+from ..enumeration import Enumeration
+from ..rbm import RBM, MappedRBM, Units
+
+SIGMA_FLOOR = 0.05
+"""The least sigma, for data of unit variance. It bounds the density of a discrete column."""
+
+INITIAL_ACTIVITY = 0.2
+"""The share of hidden units that are on at a random start.
+
+Units that are rarely on leave the plateau around a single Gaussian very slowly, and give features
+too faint for a linear model.
+"""
+
+_DIVERGED_SIGMA = 1e4  # In the same units: the data are then indistinguishable from a point.
+_LARGE_WEIGHT = 25.0  # Catches indicator units, whose weights are at least 2 / SIGMA_FLOOR = 40.
+
+
+@dataclass(frozen=True)
+class GaussianUnits(Units):
+    """Eq. 3, with states v = x / sigma and ``dispersion`` = log sigma (n_visible,).
+
+    Given h, v is normal with mean ``b + W.h`` and unit variance, so the paper's weights and
+    visible bias are sigma times these. A change of sigma then rescales the density and leaves
+    p(h) alone, which lets sigma learn about as fast as the other parameters.
+    """
+
+    principles = ("ml", "sm")
+    samplers = ("cd", "pcd", "pt", "collapsed", "exact")
+
+    @classmethod
+    def standard(cls, n_visible: int) -> Self:
+        """Return units with zero mean and unit variance."""
+        return cls(np.zeros(n_visible), np.zeros(n_visible))
+
+    def encode(self, rows: np.ndarray) -> np.ndarray:
+        return rows * np.exp(-self.dispersion)
+
+    def energy(self, rows: np.ndarray) -> np.ndarray:
+        residual = self.encode(rows) - self.bias
+        return np.einsum("nd,nd->n", residual, residual) / 2
+
+    def log_sum(self, activation: np.ndarray) -> np.ndarray:
+        return np.einsum("nd,nd->n", activation, activation) / 2
+
+    def log_constant(self) -> float:
+        return float(np.sum(np.log(2 * np.pi) / 2 + self.dispersion - self.bias**2 / 2))
+
+    def mean(self, activation: np.ndarray) -> np.ndarray:
+        return activation * np.exp(self.dispersion)
+
+    def draw(self, mean: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        return mean + np.exp(self.dispersion) * rng.standard_normal(mean.shape)
+
+    def on_device(self, backend: Backend, bias: Array, dispersion: Array) -> DeviceUnits:
+        return DeviceGaussianUnits(backend, bias, dispersion)
+
+    def bias_for_mean(self, data_mean: np.ndarray) -> np.ndarray:
+        """Zero: the data are centred, and ``CollapsedChains`` relies on it."""
+        return np.zeros_like(data_mean)
+
+    def fit_independent(self, rows: Rows, data_mean: np.ndarray) -> Self:
+        moments = Moments.of(rows.chunks(), len(data_mean), full=False)
+        sigma = np.maximum(moments.std, SIGMA_FLOOR)
+        return type(self)(moments.mean / sigma, np.log(sigma))
+
+    def initial_rbm(self, data_mean: np.ndarray, n_hidden: int, rng: np.random.Generator) -> RBM:
+        """Glorot weights, with a bias and sigma that give about zero mean and unit variance."""
+        n_visible, activity = len(data_mean), INITIAL_ACTIVITY
+        weights = glorot_weights(n_visible, n_hidden, rng)
+        # The hidden units explain this much variance, and sigma the rest: at least half.
+        explained = activity * (1 - activity) * (weights**2).sum() / max(n_visible, 1)
+        log_sigma = np.full(n_visible, np.log1p(-min(explained, 0.5)) / 2)
+        units = GaussianUnits(-activity * weights.sum(axis=1), log_sigma)
+        return RBM(units, weights, hidden_bias_for(weights, activity))
+
+    def dispersion_limits(self) -> tuple[float, float]:
+        return np.log(SIGMA_FLOOR), np.log(_DIVERGED_SIGMA)
+
+    def learning_rate_factors(self, weights: np.ndarray) -> np.ndarray:
+        """A large weight magnifies each step of its unit's parameters in p(h), so it slows them."""
+        largest = np.abs(weights).max(axis=1)
+        return np.where(largest > _LARGE_WEIGHT, 1 / np.maximum(largest, 1), 1.0)
+
+    def default_epochs(self, n_hidden: int) -> int:
+        """With too few hidden units to start from ICA, a model is slow to find the sources."""
+        return 150 if n_hidden < 2 * len(self.bias) else super().default_epochs(n_hidden)
+
+    def cost_per_state(self, n_hidden: int) -> int:
+        return 32  # One entry of a matrix product and one exp, whatever n_visible is.
+
+    def enumeration(self, rbm: RBM) -> Enumeration:
+        """Eq. 30: log p(h) is quadratic in h."""
+        gram, linear = rbm.weights.T @ rbm.weights, rbm.hidden_bias + self.bias @ rbm.weights
+        constant = self.bias @ self.bias / 2 + self.log_constant()
+
+        def own_terms(states: np.ndarray) -> np.ndarray:
+            return np.einsum("nk,nk->n", states @ gram / 2 + linear, states)
+
+        def log_weights(high: np.ndarray, low: np.ndarray) -> np.ndarray:
+            return high @ gram @ low.T + own_terms(high)[:, None] + (own_terms(low) + constant)
+
+        return Enumeration(rbm.n_hidden, log_weights)
+
+    def posterior_mean(
+        self, backend: Backend, mapped: MappedRBM, noise: np.ndarray, rng: np.random.Generator
+    ) -> RowFunction:
+        """``noise`` is the standard deviation of the noise added to each column."""
+        return partial(_Posterior(backend, mapped, rng).mean, noise=noise)
+
+
+class DeviceGaussianUnits(DeviceUnits):
+    """The states v = x / sigma have unit variance, so only their encoding reads sigma."""
+
+    def encode(self, rows: Array) -> None:
+        self.backend.scale_columns(rows, self.backend.xp.exp(-self.dispersion))
+
+    def decode(self, states: Array) -> None:
+        states *= self.backend.xp.exp(self.dispersion)
+
+    def mean(self, field: Array, bias: Array) -> None:
+        self.backend.add_bias(field, bias)
+
+    def draw(self, mean: Array, random: Array) -> None:
+        self.backend.add_normal(mean, random)
+
+    def log_sum(self, activation: Array) -> Array:
+        return self.backend.row_dots(activation, activation) / 2
+
+    def tempering_gain(self, beta: Array) -> Array:
+        """The square root makes log p(h) linear in beta. The variance is never tempered."""
+        return beta**0.5
+
+    def dispersion_gradient(
+        self, squares: Array, weights: Array, weight_gradient: Array, out: Self, *, from_means: bool
+    ) -> None:
+        """The gradient by log sigma is the data's mean of ``v (v - b - W.h)`` less the model's."""
+        out.dispersion[...] = squares - self.bias * out.bias
+        out.dispersion -= self.backend.row_dots(weights, weight_gradient)
+        if from_means:
+            out.dispersion -= 1
+
+
+# Initialisations, for data with zero mean and about unit variance
+
+
+def glorot_weights(n_visible: int, n_hidden: int, rng: np.random.Generator) -> np.ndarray:
+    return np.sqrt(6 / (n_visible + n_hidden)) * rng.uniform(-1, 1, (n_visible, n_hidden))
+
+
+def hidden_bias_for(weights: np.ndarray, activity: float) -> np.ndarray:
+    """Return the bias that gives each hidden unit about this marginal probability of being on.
+
+    It assumes a visible bias that centres the model: ``-activity * weights.sum(axis=1)``.
+    """
+    return logit(activity) - (0.5 - activity) * (weights**2).sum(axis=0)
+
+
+def normal_init(n_visible: int, n_hidden: int, rng: np.random.Generator) -> RBM:
+    """Weights with the customary standard deviation of 0.01, and zero biases."""
+    weights = rng.normal(0, 0.01, (n_visible, n_hidden))
+    return RBM(GaussianUnits.standard(n_visible), weights, np.zeros(n_hidden))
+
+
+def melchior_init(n_visible: int, n_hidden: int, tau: float, rng: np.random.Generator) -> RBM:
+    """Glorot weights, and the hidden bias of Eq. 37."""
+    weights = glorot_weights(n_visible, n_hidden, rng)
+    hidden_bias = np.log(tau) - (weights**2).sum(axis=0) / 2
+    return RBM(GaussianUnits.standard(n_visible), weights, hidden_bias)
+
+
+def with_indicator_units(rbm: RBM, rows: Rows) -> RBM:
+    """Give each two-valued column a hidden unit that equals it, using up to half of the units.
+
+    Otherwise training would spread such a column over several hidden units, which no sampler
+    can then flip together.
+    """
+    weights, hidden_bias = rbm.weights.copy(), rbm.hidden_bias.copy()
+    bias, log_sigma = rbm.visible.bias.copy(), rbm.visible.dispersion.copy()
+    sample = rows.read(sample_positions(len(rows), len(bias))).astype(np.float64)
+    columns = np.flatnonzero(two_valued(sample))[: (rbm.n_hidden + 1) // 2]
+    units, states = np.arange(len(columns)), sample[:, columns] / SIGMA_FLOOR
+    low, gap = states.min(axis=0), np.ptp(states, axis=0)
+    weights[columns], weights[:, units] = 0, 0
+    weights[columns, units], bias[columns], log_sigma[columns] = gap, low, np.log(SIGMA_FLOOR)
+    hidden_bias[units] = logit((states > low).mean(axis=0)) - gap * (low + gap / 2)
+    return RBM(GaussianUnits(bias, log_sigma), weights, hidden_bias)
+
+
+def with_columns(rbm: RBM, old: np.ndarray, new: np.ndarray) -> RBM:
+    """Move a model from one set of data columns to another. New columns start unconnected."""
+    _, sources, targets = np.intersect1d(old, new, return_indices=True)
+    units, weights = GaussianUnits.standard(len(new)), np.zeros((len(new), rbm.n_hidden))
+    weights[targets] = rbm.weights[sources]
+    units.bias[targets] = rbm.visible.bias[sources]
+    units.dispersion[targets] = rbm.visible.dispersion[sources]
+    return RBM(units, weights, rbm.hidden_bias)
+
+
+class _Posterior:
+    """Conditions a model on noisy or missing cells, which gives a Gaussian RBM for each row.
+
+    It works on standardised columns s, where cells have not been mixed by a rotation. There the
+    energy is ``s.precision.s / 2 - s.(bias + weights.h) - c.h``. A diagonal precision is kept as a
+    vector, so that wide data need no square matrix.
+    """
+
+    def __init__(self, backend: Backend, mapped: MappedRBM, rng: np.random.Generator) -> None:
+        rbm, whitening = mapped.rbm, cast(Whitening, mapped.data_map)
+        self.backend, self.rng, self.whitening = backend, rng, whitening
+        inverse_sigma = np.exp(-rbm.visible.dispersion)
+        filters = np.vstack([rbm.visible.bias, rbm.weights.T]) * inverse_sigma
+        filters = whitening.filters_backward(filters) * whitening.scale
+        self.bias, self.weights, self.hidden_bias = filters[0], filters[1:].T, rbm.hidden_bias
+        if whitening.matrix is None:
+            self.precision = np.full(len(self.bias), 1 / VARIANCE_FLOOR)
+            self.precision[whitening.columns] = inverse_sigma**2
+        else:
+            self.precision = whitening.matrix.T * inverse_sigma**2 @ whitening.matrix
+            if whitening.n_empty:
+                onto_empty = np.eye(len(self.bias)) - whitening.inverse @ whitening.matrix
+                self.precision += onto_empty / VARIANCE_FLOOR
+
+    def mean(self, rows: np.ndarray, noise: np.ndarray) -> np.ndarray:
+        """Return E[x | rows]. Rows with the same missing cells share one factorisation."""
+        means, missing = np.empty_like(rows), np.ascontiguousarray(np.isnan(rows))
+        patterns = missing.view(f"V{rows.shape[1]}").ravel()  # One comparable value a row.
+        for first in np.unique(patterns, return_index=True)[1]:
+            group = patterns == patterns[first]
+            means[group] = self._mean(rows[group], np.where(missing[first], np.inf, noise))
+        return means
+
+    def _mean(self, rows: np.ndarray, noise: np.ndarray) -> np.ndarray:
+        """The same for one noise level a column: 0 if it is exact, and inf if it is missing."""
+        mean, scale = self.whitening.mean, self.whitening.scale
+        free = noise > 1e-100 * scale  # Less noise would overflow its precision, and is exact.
+        seen = np.where(np.isinf(noise), 0, (rows - mean) / scale)
+        noise_precision = (scale[free] / noise[free]) ** 2
+        bias = self.bias[free] + seen[:, free] * noise_precision
+        # With a square root of the free cells' precision, go to states of unit variance.
+        if is_diagonal := self.precision.ndim == 1:
+            root = np.sqrt(self.precision[free] + noise_precision)
+            weights, bias = self.weights[free] / root[:, None], bias / root
+        else:
+            root = np.linalg.cholesky(self.precision[np.ix_(free, free)] + np.diag(noise_precision))
+            bias -= seen[:, ~free] @ self.precision[np.ix_(~free, free)]
+            weights = np.linalg.solve(root, self.weights[free])
+            bias = np.linalg.solve(root, bias.T).T
+        hidden_biases = self.hidden_bias + seen[:, ~free] @ self.weights[~free] + bias @ weights
+        rbm = RBM(GaussianUnits.standard(len(weights)), weights, np.zeros(len(self.hidden_bias)))
+        hidden = conditional.collapsed_hidden_mean(self.backend, rbm, hidden_biases, self.rng)
+        states = bias + hidden @ weights.T
+        standardized = states / root if is_diagonal else np.linalg.solve(root.T, states.T).T
+        result = rows.copy()
+        result[:, free] = standardized * scale[free] + mean[free]
+        return result

@@ -1,0 +1,1 @@
+"""The scikit-learn side that the estimators share. ``base.py`` has the public methods."""

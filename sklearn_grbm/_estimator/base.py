@@ -1,0 +1,492 @@
+"""The base class of the RBM estimators: their public methods, and the hooks that they fill in."""
+
+import zlib
+from abc import ABC, abstractmethod
+from dataclasses import replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.utils.validation import check_is_fitted
+
+from .._backends import check_device
+from .._core.data.maps import DataMap
+from .._core.data.rows import Matrix, RowFunction, map_rows
+from .._core.partition.annealing import LogPartition
+from .._core.partition.summary import DataSummary
+from .._core.rbm import RBM, MappedRBM
+from .._core.seeds import Stream
+from .._core.settings import Settings
+from .._core.training.epochs import Epoch, TrainingResult, train
+from .._core.training.state import TrainingState
+from .._core.training.training_set import TrainingSet
+from . import diagnostics, limits, validation
+from .defaults import resolve_settings
+from .failures import all_or_nothing, explains_memory_errors
+from .fitting import fit_rbm
+from .parameters import Hyperparameters
+from .scoring import Distribution, score_rows
+from .state import FitState
+from .transformer import Transformer
+
+
+class BaseRBM(Hyperparameters, Transformer, ABC):
+    """An estimator around a core ``RBM``.
+
+    A subclass declares its parameters and translates between the user's units and the core's. The
+    public attributes are the model: every method reads it from them, so users may edit them.
+    """
+
+    _rules: ClassVar[dict[str, validation.Rule]]
+    """The valid values of each parameter."""
+    _min_rows: ClassVar[int] = 1
+    _model_attributes: tuple[str, ...] = ("components_", "intercept_hidden_", "intercept_visible_")
+    """The public arrays that hold the model. Editing one invalidates the cached log Z."""
+
+    components_: np.ndarray
+    intercept_hidden_: np.ndarray
+    intercept_visible_: np.ndarray
+    history_: dict[str, list[float]]
+    sampler_: str | None
+    learning_rate_: float | None
+    _state: FitState
+
+    # Hooks
+
+    @abstractmethod
+    def _training_set(self, X: Matrix, *, reset: bool, streaming: bool) -> TrainingSet:
+        """Fit or update the data map and the data's moments; return X in the RBM's coordinates.
+
+        If that changes the visible units, it must also adapt ``_state.training`` to them.
+        """
+
+    @abstractmethod
+    def _data_map(self) -> DataMap:
+        """Return the map from the user's rows to the RBM's."""
+
+    @abstractmethod
+    def _get_rbm(self) -> RBM:
+        """Return the RBM that the public attributes describe."""
+
+    @abstractmethod
+    def _set_rbm(self, rbm: RBM) -> None:
+        """Set the public attributes, in the user's units: the inverse of ``_get_rbm``."""
+
+    def _initial_rbm(self, settings: Settings, data: TrainingSet, seed: int) -> RBM:
+        """Return the model that training starts from."""
+        rng = np.random.default_rng(seed)
+        return data.units.initial_rbm(data.mean, int(self.n_components), rng)
+
+    def _own_settings(self) -> dict[str, Any]:
+        """Return the fields of ``Settings`` that the subclass's own parameters decide."""
+        return {}
+
+    # Fitting
+
+    @explains_memory_errors
+    @all_or_nothing
+    def fit(self, X: ArrayLike, y: Any = None) -> Self:
+        """Fit the model. If the call fails or is interrupted, the estimator stays as it was.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            The training rows.
+        y : None
+            Ignored.
+
+        Returns
+        -------
+        self : object
+            The fitted estimator.
+
+        Raises
+        ------
+        ValueError
+            If a parameter or the input is not valid, or if training diverges.
+        """
+        validation.check_parameters(self, self._rules)
+        reset = not (self.warm_start and hasattr(self, "components_"))
+        settings, data = self._prepare_training(X, reset=reset, streaming=False)
+        self._store_result(fit_rbm(self, settings, data, self._state, self._initial_rbm), data)
+        self._check_fit(data)
+        return self
+
+    @explains_memory_errors
+    @all_or_nothing
+    def partial_fit(self, X: ArrayLike, y: Any = None) -> Self:
+        """Make one pass over more rows, at a constant learning rate. No row is kept.
+
+        A chunk with fewer rows than ``batch_size`` takes a smaller step: in proportion for SGD,
+        and by the square root for Adam.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            The next rows of the stream.
+        y : None
+            Ignored.
+
+        Returns
+        -------
+        self : object
+            The updated estimator.
+        """
+        validation.check_parameters(self, self._rules)
+        reset = not hasattr(self, "components_")
+        settings, data = self._prepare_training(X, reset=reset, streaming=True)
+        seed, start = self._state.seed, self._state.training
+        start = start or TrainingState(self._initial_rbm(settings, data, seed), seed)
+        self._store_result(train(settings, data, start), data)
+        return self
+
+    def _prepare_training(
+        self, X: ArrayLike, *, reset: bool, streaming: bool
+    ) -> tuple[Settings, TrainingSet]:
+        """Check X and the sizes, bring ``_state`` up to date, and resolve each "auto"."""
+        self._backend()  # A missing device fails before any work is done.
+        min_rows = self._min_rows if reset and not streaming else 1
+        matrix = validation.check_rows(self, X, reset=reset, ensure_min_samples=min_rows)
+        (n_rows, n_columns), n_hidden = matrix.shape, int(self.n_components)
+        limits.check_weights_size(n_columns, n_hidden)
+        if reset:
+            self._state = FitState(validation.draw_seed(self.random_state))
+        elif n_hidden != len(self.components_):
+            raise ValueError(
+                f"n_components={n_hidden}, but the fitted model has {len(self.components_)} hidden "
+                "units. Call fit with warm_start=False to train a new model."
+            )
+        elif self._state.checksum != self._checksum():  # The user has edited the model.
+            self._state.training = TrainingState(self._get_rbm(), self._state.seed)
+
+        state = self._state
+        if reset or not streaming:  # Only partial_fit adds to the earlier record.
+            state.n_rows_seen, self.history_ = 0, {name: [] for name in Epoch._fields}
+        state.n_rows_seen += n_rows
+        data = self._training_set(matrix, reset=reset, streaming=streaming)
+        self._data_map().check(matrix)
+        if self.max_update_norm is not None:
+            norms = (float(np.linalg.norm(chunk, axis=1).max()) for chunk in data.rows.chunks())
+            state.max_row_norm = max(state.max_row_norm, *norms)
+        settings = resolve_settings(self, data, state, streaming=streaming)
+        settings = replace(settings, **self._own_settings())
+        limits.check_sampler_size(settings, data.units, n_hidden)
+        if self.partition == "exact":
+            limits.check_enumerable(data.units, n_hidden)
+        return settings, data
+
+    def _store_result(self, result: TrainingResult, data: TrainingSet) -> None:
+        """Set the fitted attributes, and add the new epochs to ``history_``."""
+        old, rbm, settings = self._state, result.rbm, result.settings
+        summary = DataSummary.of(rbm, data.rows, data.mean, old.seed + result.state.n_updates)
+        if old.summary is not None and len(data.rows) < old.n_rows_seen:
+            summary = old.summary.updated(summary, len(data.rows), old.n_rows_seen)
+        self._set_rbm(rbm)
+        self._state = new = FitState(old.seed, old.n_rows_seen, old.max_row_norm)  # Empty caches.
+        new.training, new.summary, new.checksum = result.state, summary, self._checksum()
+        new.max_useful_log_z = diagnostics.max_useful_log_z(rbm, data, old.seed, settings.streaming)
+        self.history_ = {
+            name: self.history_[name] + [getattr(epoch, name) for epoch in result.history]
+            for name in Epoch._fields
+        }
+        self.n_iter_ = len(self.history_["learning_rate"])
+        self.sampler_, self.learning_rate_ = settings.sampler, settings.learning_rate
+
+    def _check_fit(self, data: TrainingSet) -> None:
+        """Warn of a model that is plainly useless. A subclass adds its own warnings."""
+        diagnostics.check_fit(self._distribution().annealer(), data, self._state.max_useful_log_z)
+
+    @classmethod
+    def _from_rbm(cls, rbm: RBM, params: dict[str, Any], **attributes: Any) -> Self:
+        """Make a fitted estimator. ``attributes`` are those that ``_training_set`` would set."""
+        self = cls(**{"n_components": rbm.n_hidden, **params})
+        validation.check_parameters(self, self._rules)
+        check_device(self.device)
+        if self.n_components != rbm.n_hidden:
+            raise ValueError(
+                f"n_components={self.n_components}, but components has {rbm.n_hidden} rows."
+            )
+        self.__dict__.update(attributes, n_features_in_=len(rbm.weights), n_iter_=0)
+        self.history_ = {name: [] for name in Epoch._fields}
+        self.sampler_ = self.learning_rate_ = None
+        self._set_rbm(rbm)
+        seed = validation.draw_seed(self.random_state)
+        self._state = FitState(seed, training=TrainingState(rbm, seed), checksum=self._checksum())
+        return self
+
+    # Reading the fitted model
+
+    def _check_input(self, X: ArrayLike, **options: Any) -> Matrix:
+        check_is_fitted(self)
+        rows = validation.check_rows(self, X, reset=False, **options)
+        self._data_map().check(rows)
+        return rows
+
+    def _checksum(self) -> str:
+        """Return a string that changes when anyone assigns to, or edits, the model's attributes."""
+        arrays = (getattr(self, name) for name in self._model_attributes)
+        return "-".join(str(zlib.crc32(np.ascontiguousarray(x, "<f8").data)) for x in arrays)
+
+    def _mapped_rbm(self) -> MappedRBM:
+        check_is_fitted(self)
+        return MappedRBM(self._get_rbm(), self._data_map())
+
+    def _distribution(self) -> Distribution:
+        mapped = self._mapped_rbm()
+        return Distribution(self, self._state, mapped, self._checksum())
+
+    def _encoder(self) -> RowFunction:
+        """Return the function from the user's rows to their hidden probabilities."""
+        layer = self._backend().sigmoid_layer(self.components_, self.intercept_hidden_)
+        return lambda rows: layer(self._data_map().clean(rows))
+
+    @property
+    def _n_features_out(self) -> int:
+        return len(self.components_)
+
+    # Features and scores
+
+    @explains_memory_errors
+    def transform(self, X: ArrayLike) -> np.ndarray:
+        """Compute each hidden unit's probability of being on.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            The rows.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_components)
+            ``expit(X @ components_.T + intercept_hidden_)``; float32 for float32 input.
+        """
+        rows = self._check_input(X)
+        return map_rows(self._encoder(), rows)
+
+    def free_energy(self, X: ArrayLike) -> np.ndarray:
+        """Compute the negative unnormalised log-density, which ranks rows without needing log Z.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            The rows.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+            The free energies, in float64.
+        """
+        rows, mapped = self._check_input(X), self._mapped_rbm()
+        mapped.data_map.check_scored(rows)
+        clean = mapped.data_map.clean_for_score
+        return score_rows(lambda chunk: mapped.free_energy(clean(chunk)), rows)
+
+    def score_samples(self, X: ArrayLike) -> np.ndarray:
+        """Compute the normalised log-density of each row, in nats and in the user's units.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            The rows.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+            ``-free_energy(X) - log_partition().value``.
+        """
+        return -self.free_energy(X) - self.log_partition().value
+
+    def score(self, X: ArrayLike, y: Any = None) -> float:
+        """Compute the mean log-likelihood of the rows, in nats.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            The rows.
+        y : None
+            Ignored.
+
+        Returns
+        -------
+        float
+            The mean of ``score_samples(X)``.
+        """
+        return float(self.score_samples(X).mean())
+
+    @explains_memory_errors
+    def log_partition(self, method: str | None = None) -> LogPartition:
+        """Compute log Z on first use, and cache it.
+
+        Parameters
+        ----------
+        method : {"exact", "ais", "reverse_ais"} or None, default=None
+            None gives the figure that ``score`` uses. That is exact or from AIS, as the
+            ``partition`` parameter says. If AIS is in doubt, it is the largest figure found,
+            which is the least flattering one.
+
+        Returns
+        -------
+        LogPartition
+            A named tuple of ``value``, its ``stderr``, the effective sample size ``ess``, and
+            the ``method`` that gave it: one of the three above or, if AIS fell short of the
+            mean-field lower bound, ``"lower_bound"``.
+
+        Warns
+        -----
+        LikelihoodWarning
+            If forward and reverse AIS disagree, if the effective sample size is low, or if the
+            model has a spurious mode.
+        """
+        distribution = self._distribution()
+        validation.check_value("method", method, (None, "exact", "ais", "reverse_ais"))
+        return distribution.log_partition(method)
+
+    # Generating rows
+
+    def inverse_transform(self, X: ArrayLike) -> np.ndarray:
+        """Compute the mean of the visible units, given the hidden ones.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_components)
+            Hidden states, or their probabilities.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_features)
+            The means, in the user's units.
+        """
+        mapped = self._mapped_rbm()
+        n_hidden = mapped.rbm.n_hidden
+        hidden = validation.check_transformed(X, n_hidden, "hidden units", accept_sparse="csr")
+        return map_rows(mapped.mean_rows, hidden)
+
+    @explains_memory_errors
+    def reconstruct(self, X: ArrayLike) -> np.ndarray:
+        """Compute the mean-field reconstruction, ``inverse_transform(transform(X))``.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            The rows.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_features)
+            The reconstructions, in the user's units.
+        """
+        rows, mapped, encode = self._check_input(X), self._mapped_rbm(), self._encoder()
+        return map_rows(lambda chunk: mapped.mean_rows(encode(chunk)), rows)
+
+    @explains_memory_errors
+    def gibbs(self, X: ArrayLike) -> np.ndarray:
+        """Take one block Gibbs step from each row: draw the hidden units, then the visible ones.
+
+        Each call draws new noise. The sequence of calls since ``fit`` follows from
+        ``random_state``.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            The rows to start from.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_features)
+            The new rows, in the user's units.
+        """
+        rows, mapped, encode = self._check_input(X), self._mapped_rbm(), self._encoder()
+        self._state.n_gibbs_calls += 1
+        rng = np.random.default_rng([self._state.seed, Stream.GIBBS, self._state.n_gibbs_calls])
+
+        def step(chunk: np.ndarray) -> np.ndarray:
+            probability = encode(chunk)
+            return mapped.draw_rows(rng.random(probability.shape) < probability, rng)
+
+        return map_rows(step, rows)
+
+    @explains_memory_errors
+    def sample(self, n_samples: int = 1, random_state: Any = None) -> np.ndarray:
+        """Draw rows from the model, giving each mode its share.
+
+        Where enumeration is cheap the draws are exact. Otherwise they come from annealed chains,
+        resampled by their importance weights, which first costs an estimate of log Z.
+
+        Parameters
+        ----------
+        n_samples : int, default=1
+            The number of rows.
+        random_state : int, RandomState, Generator or None, default=None
+            Seeds the draws. None gives new ones on each call.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_features)
+            The rows, in the user's units.
+
+        Warns
+        -----
+        LikelihoodWarning
+            If annealing is in doubt, so that the shares of modes may be wrong.
+        """
+        distribution = self._distribution()
+        validation.check_value("n_samples", n_samples, (validation.COUNT,))
+        rng = np.random.default_rng(validation.draw_seed(random_state))
+        return distribution.sample(int(n_samples), rng)
+
+    @explains_memory_errors
+    def denoise(self, X: ArrayLike, noise: ArrayLike) -> np.ndarray:
+        """Compute the posterior mean of the clean rows, given noisy ones.
+
+        It is exact for a small model, and an average over Markov chains otherwise.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            The noisy rows.
+        noise : float or array-like of shape (n_features,)
+            For Gaussian units, the standard deviation of the added noise, in the user's units.
+            For binary ones, the probability that a bit was flipped, up to 0.5.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_features)
+            The posterior means.
+        """
+        rows, mapped = self._check_input(X), self._mapped_rbm()
+        levels = validation.check_per_column("noise", noise, rows.shape[1])
+        if levels.max() > (highest := mapped.rbm.visible.max_noise) or levels.min() < 0:
+            raise ValueError(f"noise must lie between 0 and {highest:g}; got {noise!r}.")
+        rng = np.random.default_rng([self._state.seed, Stream.DENOISE])
+        posterior_mean = mapped.rbm.visible.posterior_mean(self._backend(), mapped, levels, rng)
+        return map_rows(lambda chunk: posterior_mean(mapped.data_map.clean(chunk)), rows)
+
+    @explains_memory_errors
+    def impute(self, X: ArrayLike) -> np.ndarray:
+        """Fill each NaN cell with its mean under the model, given the rest of its row.
+
+        It is exact for a small model, and an average over Markov chains otherwise.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            Rows with NaN where a value is missing.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_features)
+            A copy of ``X`` with the missing cells filled. Binary ones get probabilities.
+        """
+        rows, mapped = self._check_input(X, ensure_all_finite="allow-nan"), self._mapped_rbm()
+        rng = np.random.default_rng([self._state.seed, Stream.IMPUTE])
+        no_noise = np.zeros(rows.shape[1])
+        posterior_mean = mapped.rbm.visible.posterior_mean(self._backend(), mapped, no_noise, rng)
+
+        def fill(chunk: np.ndarray) -> np.ndarray:
+            missing = np.isnan(chunk)
+            filled = np.where(missing, np.nan, mapped.data_map.clean(chunk))
+            if (incomplete := missing.any(axis=1)).any():
+                filled[missing] = posterior_mean(filled[incomplete])[missing[incomplete]]
+            return filled
+
+        return map_rows(fill, rows)

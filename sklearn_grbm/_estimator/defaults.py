@@ -1,0 +1,92 @@
+"""What each "auto" of the shared parameters means. ``docs/training.md`` gives the evidence."""
+
+import math
+from typing import Any
+
+from .._core.rbm import Units
+from .._core.samplers.chains import prefers_collapsed
+from .._core.settings import Settings
+from .._core.training.training_set import TrainingSet
+from .parameters import LIKELIHOOD_PRINCIPLES, Hyperparameters
+from .state import FitState
+
+_MAX_EXACT_UNITS = 8  # 256 states cost about as much as a batch of chains.
+_MAX_CHAINS = 1000  # A very large batch does not need as many chains.
+
+# Adam moves each weight by about the rate, and the moves of many units add up. So its rate falls
+# with the model's size.
+_ADAM_RATE_SCALE, _MAX_ADAM_RATE = 0.8, 0.02
+
+# Weight decay is a Gaussian prior on the weights. Its precision is 20 times the columns per row,
+# up to 4, as few wide rows need a strong prior and many rows none.
+_PRECISION_FACTOR, _MAX_PRECISION, _MIN_ROWS = 20, 4, 10
+
+# Small data need a number of updates, not of epochs. Data of over 750 batches need fewer epochs.
+_MIN_UPDATES, _LARGE_N_BATCHES, _MAX_EPOCHS = 8000, 750, 2000
+
+
+def _unless_auto(value: Any, automatic: Any) -> Any:
+    return automatic if value == "auto" else value
+
+
+def _sampler(params: Hyperparameters, units: Units) -> str | None:
+    if params.principle not in LIKELIHOOD_PRINCIPLES:
+        return None
+    if units.n_enumerated(params.n_components) <= _MAX_EXACT_UNITS:
+        best = "exact"
+    else:
+        best = "collapsed" if prefers_collapsed(units, params.n_components) else "pcd"
+    return _unless_auto(params.sampler, _unless_auto(LIKELIHOOD_PRINCIPLES[params.principle], best))
+
+
+def _learning_rate(params: Hyperparameters, units: Units) -> float:
+    if params.optimizer == "sgd":
+        return units.sgd_learning_rate
+    size = int(params.n_components) * max(len(units.bias), int(params.n_components))
+    return min(_MAX_ADAM_RATE, _ADAM_RATE_SCALE / math.sqrt(size))
+
+
+def _weight_decay(n_rows: int, n_visible: int) -> float:
+    n_rows = max(n_rows, _MIN_ROWS)
+    return min(_MAX_PRECISION, _PRECISION_FACTOR * n_visible / n_rows) / n_rows
+
+
+def _n_epochs(params: Hyperparameters, data: TrainingSet) -> int:
+    n_epochs = data.units.default_epochs(int(params.n_components))
+    n_batches = math.ceil(len(data.rows) / params.batch_size)
+    n_updates = min(max(n_epochs * n_batches, _MIN_UPDATES), n_epochs * _LARGE_N_BATCHES)
+    return min(math.ceil(n_updates / n_batches), _MAX_EPOCHS)
+
+
+def resolve_settings(
+    params: Hyperparameters, data: TrainingSet, state: FitState, *, streaming: bool
+) -> Settings:
+    """Return the core's settings for one call of ``fit`` or, if streaming, ``partial_fit``.
+
+    The estimator's ``_own_settings`` then override some, such as the Gaussian ``parametrization``.
+    """
+    sampler, rate = _sampler(params, data.units), _learning_rate(params, data.units)
+    weight_decay = _weight_decay(state.n_rows_seen, len(data.mean))
+    return Settings(
+        backend=params._backend(),
+        principle="ml" if sampler else params.principle,
+        sampler=sampler,
+        n_gibbs_steps=int(params.n_gibbs_steps),
+        n_chains=int(_unless_auto(params.n_chains, min(params.batch_size, _MAX_CHAINS))),
+        n_temperatures=int(params.n_temperatures),
+        optimizer=params.optimizer,
+        learning_rate=float(_unless_auto(params.learning_rate, rate)),
+        learning_rate_schedule="constant" if streaming else params.learning_rate_schedule,
+        momentum=float(params.momentum),
+        weight_decay=float(_unless_auto(params.weight_decay, weight_decay)),
+        parametrization="centered" if params.centering else "plain",
+        averaging=bool(params.averaging),
+        batch_size=int(params.batch_size),
+        n_epochs=1 if streaming else int(_unless_auto(params.max_iter, _n_epochs(params, data))),
+        shuffle=bool(params.shuffle),
+        max_update_norm=float((params.max_update_norm or 0) * state.max_row_norm) or None,
+        n_iter_no_change=int(params.n_iter_no_change),
+        finish_on_all_rows=params.max_iter == "auto",
+        streaming=streaming,
+        verbose=bool(params.verbose),
+    )

@@ -1,0 +1,114 @@
+"""What ``fit`` does around a run of training: the validation split, restarts, and a retry."""
+
+import math
+from collections.abc import Callable
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.parallel import Parallel, delayed
+
+from .._backends import serial_blas
+from .._core.data.rows import Rows
+from .._core.rbm import RBM
+from .._core.settings import Settings
+from .._core.training.epochs import Split, TrainingResult, train
+from .._core.training.state import TrainingState
+from .._core.training.trainer import DivergenceError
+from .._core.training.training_set import TrainingSet
+from .._warnings import warn
+from .parameters import Hyperparameters
+from .state import FitState
+
+InitialRBM = Callable[[Settings, TrainingSet, int], RBM]
+"""Makes the model that a run starts from, given a seed."""
+
+_MAX_VALIDATION_ROWS = 5000  # More would slow each check, and not change its verdict.
+_RETRY_SLOWDOWN = 8  # An automatic rate that fails early is too high by far, not by a little.
+# Restarts end up close together, so they are compared on more rows and by longer AIS.
+_N_COMPARISON_ROWS, _N_COMPARISON_BETAS = 50_000, 1000
+
+
+def _validation_split(params: Hyperparameters, rows: Rows, seed: int) -> Split | None:
+    """Set rows aside for early stopping, or return None if it is off."""
+    n_validation = min(math.ceil(params.validation_fraction * len(rows)), _MAX_VALIDATION_ROWS)
+    if params.early_stopping == "auto":
+        if params.max_iter != "auto" or n_validation >= len(rows):
+            return None
+    elif not params.early_stopping:
+        return None
+    elif n_validation >= len(rows):
+        raise ValueError(
+            f"early_stopping would hold out all {len(rows)} sample(s) of X. Give more rows, "
+            "or lower validation_fraction."
+        )
+    validation, rest = np.split(np.random.default_rng(seed).permutation(len(rows)), [n_validation])
+    return Split(rows.subset(np.sort(rest)), rows.subset(np.sort(validation)))
+
+
+@dataclass(frozen=True)
+class _Restarts:
+    """Training from ``n_init`` different starts. Workers get this object by pickle."""
+
+    settings: Settings
+    data: TrainingSet
+    split: Split | None
+    initial_rbm: InitialRBM
+    n_init: int
+
+    def _run(self, seed: int) -> TrainingResult | DivergenceError:
+        seen = replace(self.data, rows=self.split.train) if self.split else self.data
+        # With one BLAS thread, the result is the same in a worker as in the parent process.
+        with serial_blas() if self.n_init > 1 else nullcontext():
+            start = TrainingState(self.initial_rbm(self.settings, seen, seed), seed)
+            try:
+                return train(self.settings, self.data, start, self.split)
+            except DivergenceError as error:
+                return error
+
+    def best(self, seed: int, n_jobs: int | None) -> TrainingResult:
+        """Return the likeliest model among the runs that did not diverge."""
+        seeds = np.random.SeedSequence(seed).generate_state(self.n_init).tolist()
+        runs = Parallel(n_jobs if self.n_init > 1 else 1)(map(delayed(self._run), seeds))
+        results = [run for run in runs if isinstance(run, TrainingResult)]
+        if not results:
+            raise ValueError(str(runs[0]))
+        if len(results) == 1:
+            return results[0]
+        rows = self.data.rows.sample(_N_COMPARISON_ROWS, np.random.default_rng(seed))
+        if self.split and not self.settings.finish_on_all_rows:
+            rows = self.split.validation
+        scores = [
+            self.data.rough_scores(self.settings.backend, run.rbm, rows, seed, _N_COMPARISON_BETAS)
+            for run in results
+        ]
+        return results[np.argmax([values.mean() - error for values, error in scores])]
+
+
+def fit_rbm(
+    params: Hyperparameters,
+    settings: Settings,
+    data: TrainingSet,
+    state: FitState,
+    initial_rbm: InitialRBM,
+) -> TrainingResult:
+    """Train anew, or from ``state.training`` for a warm start. If that fails, retry or warn."""
+    split = _validation_split(params, data.rows, state.seed)
+
+    def attempt(settings: Settings) -> TrainingResult:
+        if state.training is not None:
+            return train(settings, data, state.training, split)
+        restarts = _Restarts(settings, data, split, initial_rbm, params.n_init)
+        return restarts.best(state.seed, params.n_jobs)
+
+    result = attempt(settings)
+    if result.failed_early and params.learning_rate == "auto":
+        result = attempt(replace(settings, learning_rate=settings.learning_rate / _RETRY_SLOWDOWN))
+    if result.failed_early:
+        warn(
+            f"Training collapsed early at learning_rate={result.settings.learning_rate:g}, so the "
+            "model is hardly trained. Lower learning_rate.",
+            ConvergenceWarning,
+        )
+    return result

@@ -1,0 +1,95 @@
+"""Converting the saved state of release 0.1.0 (format 1) to the current format.
+
+It works on plain data from end to end, so it depends on the two formats and on no class.
+"""
+
+import inspect
+from typing import Any
+
+State = dict[str, Any]
+
+FORMAT_1_BEHAVIOUR: dict[str, State] = {}
+"""By class name: for each parameter added since, the value under which a model acts as it did.
+
+A parameter that is not listed gets its default.
+"""
+
+
+def _record(name: str, fields: str, values: tuple[Any, ...]) -> State:
+    """Name the parts of one of format 1's positional tuples."""
+    return {"type": name, **dict(zip(fields.split(), values, strict=True))}
+
+
+def _log_partition(values: tuple[Any, ...]) -> State:
+    return _record("log_partition", "value stderr ess method", values)
+
+
+def _checksum(fingerprint: tuple[int, ...]) -> str:
+    return "-".join(map(str, fingerprint))
+
+
+def _training_state(old: State, units_type: str) -> State:
+    weights, bias, hidden_bias, log_sigma = old["parameters"]
+    units = _record(units_type, "bias dispersion", (bias, log_sigma))
+    state = {
+        "type": "training_state",
+        "rbm": _record("rbm", "visible weights hidden_bias", (units, weights, hidden_bias)),
+    }
+    renamed = {"n_optimized": "n_optimizer_updates", "activity": "hidden_mean"}
+    return state | {renamed.get(name, name): old[name] for name in old.keys() - {"parameters"}}
+
+
+def _caches(memo: dict[Any, Any]) -> State:
+    """Split the one dict that held every log Z and the count of calls to ``gibbs``."""
+    exact, ais = {}, {}
+    for key in memo.keys() - {"n_gibbs_calls"}:
+        if key[1] == "exact":
+            exact[_checksum(key[0])] = _log_partition(memo[key])
+        else:
+            (fingerprint, n_chains, n_steps), (estimates, doubts, betas) = key, memo[key]
+            values = *map(_log_partition, estimates), doubts, betas
+            result = _record("ais_result", "best forward reverse doubts betas", values)
+            ais[f"{_checksum(fingerprint)} {n_chains} {n_steps or 'auto'}"] = result
+    return {"exact_cache": exact, "ais_cache": ais, "n_gibbs_calls": memo.get("n_gibbs_calls", 0)}
+
+
+def _pop_fit_state(state: State) -> State:
+    """Gather an RBM's private attributes into one record."""
+    units_type = "gaussian_units" if "sigma_" in state else "bernoulli_units"
+    anchor = state.pop("_anchor")
+    summary = anchor and _record("data_summary", "visible_mean hidden_mean hidden_states", anchor)
+    return {
+        "type": "fit_state",
+        "seed": state.pop("_seed"),
+        "n_rows_seen": state.pop("_n_rows_seen"),
+        "max_row_norm": state.pop("_longest_row"),
+        "training": _training_state(state.pop("_state"), units_type),
+        "summary": summary,
+        "checksum": _checksum(state.pop("_published")),
+        "max_useful_log_z": state.pop("_useful_below"),
+        **_caches(state.pop("_memo")),
+    }
+
+
+def from_format_1(old: State, estimator_type: type) -> State:
+    """Convert the state of any of the four estimators, fitted or not."""
+    renamed = {
+        "_whitening": "_whiten_method",
+        "_has_switches": "_has_two_valued_columns",
+        "_discrete": "_discrete_columns",
+    }
+    state = {renamed.get(name, name): value for name, value in old.items()}
+    if "_state" in state:
+        state["_state"] = _pop_fit_state(state)
+    if "_frame" in state:
+        fields = "mean scale columns matrix inverse matrix_log_det"
+        state["_whitening"] = _record("whitening", fields, state.pop("_frame"))
+    if state.get("_moments") is not None:
+        state["_moments"] = _record("moments", "n_rows mean scatter", state["_moments"])
+
+    for cls in estimator_type.__mro__:  # A user's subclass needs its parent's parameters.
+        if cls.__module__.startswith("sklearn_grbm.") and "__init__" in vars(cls):
+            parameters = inspect.signature(cls).parameters.values()
+            defaults = {parameter.name: parameter.default for parameter in parameters}
+            state = defaults | FORMAT_1_BEHAVIOUR.get(cls.__name__, {}) | state
+    return state

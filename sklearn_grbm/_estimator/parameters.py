@@ -1,0 +1,72 @@
+"""The hyperparameters that every RBM estimator has. ``docstrings.py`` describes them."""
+
+from numbers import Integral
+from typing import Annotated, Any
+
+from .._backends import Backend, check_device, get_backend
+from .._core.rbm import Units
+from .._core.training.epochs import SCHEDULES
+from .._core.training.optimizers import OPTIMIZERS
+from .validation import BOOLEAN, COUNT, N_JOBS, POSITIVE, Number, Rule
+
+LIKELIHOOD_PRINCIPLES = {"ml": "auto", "sml": "pcd", "cd": "cd"}
+"""The names of maximum likelihood, each with the sampler that it implies."""
+
+_TWO_OR_MORE = Number(2, kind=Integral)
+
+
+class Hyperparameters:
+    """Their types and valid values. Functions that only read them take the estimator as this."""
+
+    n_components: Annotated[int, (COUNT,)]
+    principle: str
+    sampler: str
+    n_gibbs_steps: Annotated[int, (COUNT,)]
+    n_chains: Annotated[int | str, ("auto", COUNT)]
+    n_temperatures: Annotated[int, (_TWO_OR_MORE,)]
+    learning_rate: Annotated[float | str, ("auto", POSITIVE)]
+    learning_rate_schedule: Annotated[str, tuple(SCHEDULES)]
+    optimizer: Annotated[str, tuple(OPTIMIZERS)]
+    momentum: Annotated[float, (Number(0, 1),)]
+    weight_decay: Annotated[float | str, ("auto", Number(0))]
+    batch_size: Annotated[int, (COUNT,)]
+    max_iter: Annotated[int | str, ("auto", COUNT)]
+    shuffle: Annotated[bool, BOOLEAN]
+    centering: Annotated[bool, BOOLEAN]
+    averaging: Annotated[bool, BOOLEAN]
+    max_update_norm: Annotated[float | None, (None, POSITIVE)]
+    n_init: Annotated[int, (COUNT,)]
+    early_stopping: Annotated[bool | str, ("auto", *BOOLEAN)]
+    validation_fraction: Annotated[float, (Number(0, 1, "()"),)]
+    n_iter_no_change: Annotated[int, (COUNT,)]
+    warm_start: Annotated[bool, BOOLEAN]
+    partition: Annotated[str, ("auto", "exact", "ais")]
+    ais_chains: Annotated[int, (_TWO_OR_MORE,)]
+    ais_steps: Annotated[int | str, ("auto", _TWO_OR_MORE)]
+    device: str
+    n_jobs: Annotated[int | None, N_JOBS]
+    verbose: Annotated[int, (*BOOLEAN, Number(0, kind=Integral))]
+    random_state: Any
+
+    def _backend(self) -> Backend:
+        return get_backend(check_device(self.device))
+
+
+SHARED_RULES: dict[str, Rule] = {
+    name: annotation.__metadata__[0]
+    for name, annotation in Hyperparameters.__annotations__.items()
+    if hasattr(annotation, "__metadata__")
+}
+
+
+def rules_for(units: type[Units]) -> dict[str, Rule]:
+    """Return the valid values of the shared parameters, for an RBM with this kind of unit."""
+    principles = tuple(dict.fromkeys([*LIKELIHOOD_PRINCIPLES, *units.principles]))
+    return {"principle": principles, "sampler": ("auto", *units.samplers), **SHARED_RULES}
+
+
+def store_arguments(estimator: Any, arguments: dict[str, Any]) -> None:
+    """Set an attribute for each argument of ``__init__``, given its ``locals()``."""
+    for name, value in arguments.items():
+        if name != "self":
+            setattr(estimator, name, value)

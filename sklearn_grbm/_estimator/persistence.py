@@ -1,0 +1,54 @@
+"""The saved form of an estimator: arrays, built-in types and public estimators, and nothing else.
+
+A private record is saved as a dict of its fields, with its name from ``SAVED_TYPES`` under
+``"type"``. So classes can move or be renamed without breaking users' files. Changing a name in
+that table or a record's fields changes the format: raise ``FORMAT_VERSION``, unless that has been
+done since the last release, and extend ``migration.py``.
+"""
+
+from typing import Any
+
+from .._core.data.moments import Moments
+from .._core.data.whitening import Whitening
+from .._core.partition.annealing import LogPartition
+from .._core.partition.log_z import AISResult
+from .._core.partition.summary import DataSummary
+from .._core.rbm import RBM
+from .._core.training.state import TrainingState
+from .._core.units.bernoulli import BernoulliUnits
+from .._core.units.gaussian import GaussianUnits
+from .state import FitState
+
+FORMAT_VERSION = 2
+
+SAVED_TYPES: dict[type, str] = {
+    FitState: "fit_state",
+    TrainingState: "training_state",
+    RBM: "rbm",
+    BernoulliUnits: "bernoulli_units",
+    GaussianUnits: "gaussian_units",
+    DataSummary: "data_summary",
+    LogPartition: "log_partition",
+    AISResult: "ais_result",
+    Moments: "moments",
+    Whitening: "whitening",
+}
+
+
+def to_plain(value: Any) -> Any:
+    """Replace each record, at any depth of records and dicts, by a dict. Arrays are not copied."""
+    if name := SAVED_TYPES.get(type(value)):
+        fields = value._asdict() if hasattr(value, "_asdict") else vars(value)
+        return {"type": name, **to_plain(fields)}
+    if isinstance(value, dict):
+        return {key: to_plain(item) for key, item in value.items()}
+    return value
+
+
+def from_plain(value: Any) -> Any:
+    """Undo ``to_plain``."""
+    if not isinstance(value, dict):
+        return value
+    fields = {key: from_plain(item) for key, item in value.items() if key != "type"}
+    types = {name: record_type for record_type, name in SAVED_TYPES.items()}
+    return types[value["type"]](**fields) if "type" in value else fields

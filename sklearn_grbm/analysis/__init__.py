@@ -1,0 +1,315 @@
+"""Ways to look inside a fitted RBM, from Melchior et al. and Marlin et al."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import expit
+from sklearn.utils import Bunch
+from sklearn.utils.validation import check_is_fitted
+
+from .._core.data.rows import chunks, map_rows
+from .._core.data.whitening import VARIANCE_FLOOR
+from .._estimator.base import BaseRBM
+from .._estimator.validation import Number, check_value, draw_seed
+from .._gaussian import GaussianBinaryRBM
+from ._gabor import fit_gabors
+
+__all__ = [
+    "active_unit_histogram",
+    "denoising_error",
+    "fit_gabors",
+    "log_experts",
+    "mixture_components",
+    "novelty",
+    "weight_by_active_units",
+]
+
+_MAX_STATES = 2**21  # Listing this many mixture components takes seconds.
+_MAX_SIZE = 2**26  # Numbers in their states and means: 512 MB.
+
+
+def _check_rbm(rbm: Any, kind: type = BaseRBM) -> None:
+    if not isinstance(rbm, kind):
+        expected = "GaussianBinaryRBM" + " or BernoulliRBMInductive" * (kind is BaseRBM)
+        raise TypeError(
+            f"rbm must be a {expected}; got {type(rbm).__name__}. From a pipeline or a search, "
+            "pass the fitted RBM itself."
+        )
+    check_is_fitted(rbm)
+
+
+def _components_by_order(
+    rbm: GaussianBinaryRBM, max_active: int | None, max_states: int
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """For 0, 1, ... active units, yield each state's active units and its weight (Eq. 30)."""
+    check_value("max_active", max_active, (None, Number(0, kind=Integral)))
+    n_hidden = len(rbm.components_)
+    orders = range(1 + (n_hidden if max_active is None else min(max_active, n_hidden)))
+    for order, count in enumerate(itertools.accumulate(math.comb(n_hidden, n) for n in orders)):
+        if count > max_states:
+            raise ValueError(
+                f"A model with {n_hidden} hidden units has more than the limit of {max_states:,} "
+                f"components to list. Pass max_active={order - 1} or less."
+            )
+    mapped = rbm._mapped_rbm()
+    weights, bias = mapped.rbm.weights, mapped.rbm.visible.bias
+    alone = mapped.rbm.hidden_bias + bias @ weights + (weights**2).sum(axis=0) / 2
+    gram = weights.T @ weights if len(orders) > 2 else np.empty((0, 0))
+    log_weight = mapped.data_map.log_volume() + mapped.rbm.visible.log_constant() + bias @ bias / 2
+    log_all_off = log_weight - rbm.log_partition().value
+    for order in orders:
+        active = np.array(list(itertools.combinations(range(n_hidden), order)), dtype=np.intp)
+        log_weights = log_all_off + alone[active].sum(axis=1)
+        for first, second in itertools.combinations(active.T, 2):
+            log_weights += gram[first, second]
+        yield active, np.exp(log_weights)
+
+
+def mixture_components(rbm: GaussianBinaryRBM, max_active: int | None = None) -> Bunch:
+    """Write a Gaussian RBM as a mixture of Gaussians, one for each hidden state.
+
+    The components share one covariance, and only those with at most one active unit are placed
+    and weighted freely (Eqs. 23 to 30 of Melchior et al.).
+
+    Parameters
+    ----------
+    rbm : GaussianBinaryRBM
+        A fitted model.
+    max_active : int or None, default=None
+        Lists only the states with at most this many active units. None lists all, which needs
+        a small hidden layer.
+
+    Returns
+    -------
+    Bunch
+        One row for each component, by rising number of active units, in ``states`` (boolean),
+        ``means`` and ``weights``; and the ``covariance``. All are in the user's units. The
+        weights share the error of ``rbm.log_partition()``.
+
+    Examples
+    --------
+    >>> from sklearn_grbm import GaussianBinaryRBM, analysis
+    >>> rbm = GaussianBinaryRBM.from_parameters([[2.0]], [-2.0], [0.0])
+    >>> mixture = analysis.mixture_components(rbm)
+    >>> mixture.means.ravel(), mixture.weights
+    (array([0., 2.]), array([0.5, 0.5]))
+    """
+    _check_rbm(rbm, GaussianBinaryRBM)
+    n_hidden, n_features = rbm.components_.shape
+    max_states = min(_MAX_STATES, max(_MAX_SIZE // (n_hidden + n_features), n_hidden + 1))
+    states, weights = [], []
+    for active, weight in _components_by_order(rbm, max_active, max_states):
+        block = np.zeros((len(active), n_hidden), bool)
+        np.put_along_axis(block, active, True, axis=1)
+        states.append(block)
+        weights.append(weight)
+    mapped, hidden, linear = rbm._mapped_rbm(), np.vstack(states), rbm._data_map().linear_part()
+    # Square roots of the covariance in the modelled directions, and in the empty ones.
+    root = linear.backward(np.diag(np.exp(mapped.rbm.visible.dispersion)))
+    empty = np.diag(linear.scale) - linear.backward(linear.forward(np.diag(linear.scale)))
+    return Bunch(
+        states=hidden,
+        means=mapped.mean_rows(hidden),
+        weights=np.concatenate(weights),
+        covariance=root.T @ root + VARIANCE_FLOOR * empty.T @ empty,
+    )
+
+
+def weight_by_active_units(rbm: GaussianBinaryRBM, max_active: int | None = None) -> np.ndarray:
+    """Sum the mixture's weights by number of active units (Tables 2 and 3 of Melchior et al.).
+
+    Parameters
+    ----------
+    rbm : GaussianBinaryRBM
+        A fitted model.
+    max_active : int or None, default=None
+        The largest number of active units to sum over. None means all, and needs at most 21
+        hidden units. What is missing from a total of 1 belongs to the states left out.
+
+    Returns
+    -------
+    ndarray of shape (min(max_active, n_components) + 1,)
+        The model's probability that exactly 0, 1, ... units are on. The values share the error
+        of ``rbm.log_partition()``.
+
+    Examples
+    --------
+    >>> from sklearn_grbm import GaussianBinaryRBM, analysis
+    >>> rbm = GaussianBinaryRBM.from_parameters([[2, 0], [0, 2]], [-2, -2], [0, 0])
+    >>> analysis.weight_by_active_units(rbm)
+    array([0.25, 0.5 , 0.25])
+    """
+    _check_rbm(rbm, GaussianBinaryRBM)
+    orders = _components_by_order(rbm, max_active, _MAX_STATES)
+    return np.array([weights.sum() for _, weights in orders])
+
+
+def log_experts(rbm: BaseRBM, X: ArrayLike) -> np.ndarray:
+    """Write an RBM as a product of experts, one for each hidden unit.
+
+    In a Gaussian model with K hidden units, an expert is a sum of two Gaussians with K times the
+    model's variance: one at the visible bias, and one K weight vectors away from it.
+
+    Parameters
+    ----------
+    rbm : GaussianBinaryRBM or BernoulliRBMInductive
+        A fitted model.
+    X : {array-like, sparse matrix} of shape (n_samples, n_features)
+        The rows.
+
+    Returns
+    -------
+    ndarray of shape (n_samples, n_components)
+        The log of each expert, unnormalised. Each row sums to ``-rbm.free_energy(X)``.
+
+    Examples
+    --------
+    >>> from sklearn_grbm import GaussianBinaryRBM, analysis
+    >>> rbm = GaussianBinaryRBM.from_parameters([[2, 0], [0, 2]], [-2, -2], [0, 0])
+    >>> analysis.log_experts(rbm, [[3.0, 0.0]]).round(2)
+    array([[ 1.77, -2.12]])
+    """
+    _check_rbm(rbm)
+    rows, mapped = rbm._check_input(X), rbm._mapped_rbm()
+
+    def on_chunk(chunk: np.ndarray) -> np.ndarray:
+        clean = mapped.data_map.clean_for_score(chunk)
+        own = np.logaddexp(0, _logits(rbm, clean))
+        shared = -mapped.free_energy(clean) - own.sum(axis=1)
+        return own + shared[:, None] / own.shape[1]
+
+    return map_rows(on_chunk, rows, np.float64)
+
+
+def active_unit_histogram(rbm: BaseRBM, X: ArrayLike, *, random_state: Any = None) -> np.ndarray:
+    """Draw a hidden state for each row, and count active units (Fig. 5 of Melchior et al.).
+
+    Parameters
+    ----------
+    rbm : GaussianBinaryRBM or BernoulliRBMInductive
+        A fitted model.
+    X : {array-like, sparse matrix} of shape (n_samples, n_features)
+        The rows.
+    random_state : int, RandomState, Generator or None, default=None
+        Seeds the draws.
+
+    Returns
+    -------
+    ndarray of shape (n_components + 1,)
+        How many rows turned on exactly 0, 1, ... units.
+
+    Examples
+    --------
+    >>> from sklearn_grbm import GaussianBinaryRBM, analysis
+    >>> rbm = GaussianBinaryRBM.from_parameters([[50, 0], [0, 50]], [-25, -25], [0, 0])
+    >>> analysis.active_unit_histogram(rbm, [[0, 0], [1, 0], [0, 1]], random_state=0)
+    array([1, 2, 0])
+    """
+    _check_rbm(rbm)
+    rows, rng = rbm._check_input(X), np.random.default_rng(draw_seed(random_state))
+    encode = rbm._encoder()
+
+    def count(chunk: np.ndarray) -> np.ndarray:
+        probability = encode(chunk)
+        return (rng.random(probability.shape) < probability).sum(axis=1)
+
+    return np.bincount(map_rows(count, rows, np.intp), minlength=len(rbm.components_) + 1)
+
+
+def _logits(rbm: BaseRBM, clean: np.ndarray) -> np.ndarray:
+    return clean @ rbm.components_.T + rbm.intercept_hidden_
+
+
+def _clean_and_noisy(
+    rbm: BaseRBM, X: ArrayLike, noise: float, random_state: Any
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Yield chunks of X as scores read them, each with a corrupted copy."""
+    units, clean_for_score = rbm._get_rbm().visible, rbm._data_map().clean_for_score
+    ends = "[]" if units.max_corruption < np.inf else "[)"
+    check_value("noise", noise, (Number(0, units.max_corruption, ends),))
+    rng = np.random.default_rng(draw_seed(random_state))
+    for clean in map(clean_for_score, chunks(rbm._check_input(X))):
+        yield clean, units.corrupt(clean, noise, rng)
+
+
+def denoising_error(rbm: BaseRBM, X: ArrayLike, noise: float, *, random_state: Any = None) -> float:
+    """Corrupt the rows, reconstruct them once by mean field, and measure the squared error.
+
+    This is the de-noising measure of Marlin et al. The model is not told the level of noise.
+
+    Parameters
+    ----------
+    rbm : BernoulliRBMInductive or GaussianBinaryRBM
+        A fitted model.
+    X : {array-like, sparse matrix} of shape (n_samples, n_features)
+        The clean rows. A Bernoulli model reads them as bits, as its ``score`` does.
+    noise : float
+        For a Bernoulli model, the probability that a bit is replaced by a fair coin: twice the
+        ``noise`` of ``denoise``. For a Gaussian one, the standard deviation of the noise added to
+        each cell, in the user's units.
+    random_state : int, RandomState, Generator or None, default=None
+        Seeds the noise. One seed gives every model of a kind the same noisy rows.
+
+    Returns
+    -------
+    float
+        The mean squared difference from the clean rows, per cell. Lower is better.
+
+    Examples
+    --------
+    >>> from sklearn_grbm import BernoulliRBMInductive, analysis
+    >>> blank = BernoulliRBMInductive.from_parameters([[0, 0]], [0], [0, 0])
+    >>> analysis.denoising_error(blank, [[0, 1], [1, 1]], 0.2, random_state=0)
+    0.25
+    """
+    _check_rbm(rbm)
+    errors = []
+    for clean, noisy in _clean_and_noisy(rbm, X, noise, random_state):
+        restored = rbm.inverse_transform(expit(_logits(rbm, noisy)))
+        errors.append(((restored - clean) ** 2).mean(axis=1))
+    return float(np.concatenate(errors).mean())
+
+
+def novelty(rbm: BaseRBM, X: ArrayLike, noise: float, *, random_state: Any = None) -> float:
+    """Corrupt the rows, and measure how much their free energy rises.
+
+    This is the novelty measure of Marlin et al. It needs no log Z.
+
+    Parameters
+    ----------
+    rbm : BernoulliRBMInductive or GaussianBinaryRBM
+        A fitted model.
+    X : {array-like, sparse matrix} of shape (n_samples, n_features)
+        The clean rows. A Bernoulli model reads them as bits, as its ``score`` does.
+    noise : float
+        For a Bernoulli model, the probability that a bit is replaced by a fair coin: twice the
+        ``noise`` of ``denoise``. For a Gaussian one, the standard deviation of the noise added to
+        each cell, in the user's units.
+    random_state : int, RandomState, Generator or None, default=None
+        Seeds the noise. One seed gives every model of a kind the same noisy rows.
+
+    Returns
+    -------
+    float
+        The mean of F(noisy) - F(clean), in nats. Higher means that noise stands out more.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from sklearn_grbm import BernoulliRBMInductive, analysis
+    >>> likes_ones = BernoulliRBMInductive.from_parameters([[0, 0]], [0], [4, 4])
+    >>> round(analysis.novelty(likes_ones, np.ones((1000, 2)), 0.5, random_state=0))
+    2
+    """
+    _check_rbm(rbm)
+    mapped = rbm._mapped_rbm()
+    rises = [
+        mapped.free_energy(noisy) - mapped.free_energy(clean)
+        for clean, noisy in _clean_and_noisy(rbm, X, noise, random_state)
+    ]
+    return float(np.concatenate(rises).mean())

@@ -1,0 +1,200 @@
+"""The papers' own data sets, downloaded once into scikit-learn's cache."""
+
+import hashlib
+import os
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from http.client import HTTPException
+from numbers import Integral
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy.io import loadmat
+from sklearn.datasets import fetch_file, get_data_home
+from sklearn.utils import Bunch
+
+from .._estimator.validation import BOOLEAN, Number, check_value
+
+
+@dataclass(frozen=True)
+class _Archive:
+    """A MATLAB file; ``convert`` raises if its variables are not the expected ones."""
+
+    filename: str
+    url: str
+    sha256: str | None
+    convert: Callable[[dict[str, Any]], Bunch]
+
+    def read(self, path: Path, origin: object, remedy: str) -> Bunch:
+        with path.open("rb") as file:
+            try:
+                if self.sha256 and hashlib.file_digest(file, "sha256").hexdigest() != self.sha256:
+                    raise ValueError(f"its SHA-256 checksum is not {self.sha256}")
+                file.seek(0)
+                return self.convert(loadmat(file))
+            except MemoryError:
+                raise
+            except Exception as error:  # SciPy's reader fails in many ways on a damaged file.
+                raise OSError(
+                    f"{origin} is damaged, or is not {self.filename} ({error!r}). {remedy}"
+                ) from error
+
+    def fetch(
+        self,
+        data_home: str | os.PathLike[str] | None,
+        download_if_missing: bool,
+        url: str | None,
+        n_retries: int,
+        delay: float,
+    ) -> Bunch:
+        check_value("download_if_missing", download_if_missing, BOOLEAN)
+        check_value("n_retries", n_retries, (Number(0, kind=Integral),))
+        check_value("delay", delay, (Number(0),))
+        if url is not None and not (isinstance(url, str) and "://" in url):
+            raise ValueError(f"url must be an address such as 'https://...', or None; got {url!r}.")
+        path, url = Path(get_data_home(data_home), "sklearn_grbm", self.filename), url or self.url
+        if path.exists():
+            return self.read(path, path, "Delete it, and fetch again.")
+        by_hand = f"put a copy of the file at {path}"
+        if not download_if_missing:
+            raise OSError(f"The data are not cached. Set download_if_missing=True, or {by_hand}.")
+        path.parent.mkdir(exist_ok=True)
+        # The file takes its name in the cache only once it is whole and has been read.
+        with tempfile.TemporaryDirectory(dir=path.parent) as folder:
+            try:
+                fetch_file(url, folder, self.filename, n_retries=n_retries, delay=delay)
+            except (OSError, HTTPException) as error:
+                raise OSError(
+                    f"Could not download {url} ({error}). Check the connection, pass a mirror as "
+                    f"url, or {by_hand}."
+                ) from error
+            download = Path(folder, self.filename)
+            data = self.read(download, url, "Try again, or pass a mirror as url.")
+            download.replace(path)
+        return data
+
+
+def _natural_patches(variables: dict[str, Any]) -> Bunch:
+    data = np.ascontiguousarray(variables["rawImages"].T, dtype=np.float64)
+    if data.ndim != 2 or data.shape[1] != 14 * 14 or not np.isfinite(data).all():
+        raise ValueError("rawImages does not hold a finite patch of 196 pixels in each column")
+    return Bunch(data=data)
+
+
+def _silhouettes(variables: dict[str, Any]) -> Bunch:
+    names = [str(np.squeeze(name)) for name in variables["classnames"].ravel()]
+    data = Bunch(target_names=np.array(names))
+    for theirs, ours in {"train": "train", "val": "valid", "test": "test"}.items():
+        images = variables[f"{theirs}_data"].reshape(-1, 28, 28).transpose(0, 2, 1)
+        data[f"X_{ours}"] = images.reshape(-1, 28 * 28).astype(np.uint8)
+        data[f"y_{ours}"] = variables[f"{theirs}_labels"].ravel().astype(np.intp) - 1
+    return data
+
+
+_NATURAL_PATCHES = _Archive(
+    "NaturalImage.mat",
+    "https://zenodo.org/record/167823/files/NaturalImage.mat",
+    None,
+    _natural_patches,
+)
+_SILHOUETTES = _Archive(
+    "caltech101_silhouettes_28_split1.mat",
+    "https://people.cs.umass.edu/~marlin/data/caltech101_silhouettes_28_split1.mat",
+    "eb6735e8d84b1850fabc5590124aab1755e90c9fd28123585324398405e1e42a",
+    _silhouettes,
+)
+
+
+def fetch_natural_patches(
+    *,
+    data_home: str | os.PathLike[str] | None = None,
+    download_if_missing: bool = True,
+    url: str | None = None,
+    n_retries: int = 3,
+    delay: float = 1.0,
+) -> Bunch:
+    """Fetch the 14 x 14 patches of van Hateren's natural images that Melchior et al. used.
+
+    The images are for non-commercial research. No checksum is known for the file, so only its
+    structure is checked.
+
+    Parameters
+    ----------
+    data_home : str, path or None, default=None
+        The cache, in whose folder ``sklearn_grbm`` the file is kept. None is scikit-learn's:
+        ``SCIKIT_LEARN_DATA`` if that is set, and ``~/scikit_learn_data`` otherwise.
+    download_if_missing : bool, default=True
+        If False, a file that is not in the cache is an error.
+    url : str or None, default=None
+        A mirror of ``NaturalImage.mat``. None is the authors' copy on Zenodo.
+    n_retries : int, default=3
+        How often to try a failed download again.
+    delay : float, default=1.0
+        The seconds between tries.
+
+    Returns
+    -------
+    Bunch
+        ``data``, of shape (n_patches, 196), has one patch a row, with its mean not yet removed.
+
+    Raises
+    ------
+    OSError
+        If the file cannot be had, or is damaged. A failed download leaves nothing in the cache.
+
+    Examples
+    --------
+    >>> from sklearn_grbm.datasets import fetch_natural_patches
+    >>> X = fetch_natural_patches().data  # doctest: +SKIP
+    >>> X -= X.mean(axis=1, keepdims=True)  # doctest: +SKIP
+    """
+    return _NATURAL_PATCHES.fetch(data_home, download_if_missing, url, n_retries, delay)
+
+
+def fetch_silhouettes(
+    *,
+    data_home: str | os.PathLike[str] | None = None,
+    download_if_missing: bool = True,
+    url: str | None = None,
+    n_retries: int = 3,
+    delay: float = 1.0,
+) -> Bunch:
+    """Fetch the CalTech 101 Silhouettes of Marlin et al., 28 x 28 pixels, in their first split.
+
+    The file has 872 kB, and its checksum is verified on every call.
+
+    Parameters
+    ----------
+    data_home : str, path or None, default=None
+        The cache, in whose folder ``sklearn_grbm`` the file is kept. None is scikit-learn's:
+        ``SCIKIT_LEARN_DATA`` if that is set, and ``~/scikit_learn_data`` otherwise.
+    download_if_missing : bool, default=True
+        If False, a file that is not in the cache is an error.
+    url : str or None, default=None
+        A mirror of ``caltech101_silhouettes_28_split1.mat``. None is the first author's copy.
+    n_retries : int, default=3
+        How often to try a failed download again.
+    delay : float, default=1.0
+        The seconds between tries.
+
+    Returns
+    -------
+    Bunch
+        ``X_train``, ``X_valid`` and ``X_test`` have 4,100, 2,264 and 2,307 rows of 784 bits, in
+        row-major order and with 1 for the background. ``y_train``, ``y_valid`` and ``y_test`` run
+        from 0 to 100, and index ``target_names``.
+
+    Raises
+    ------
+    OSError
+        If the file cannot be had, or is damaged. A failed download leaves nothing in the cache.
+
+    Examples
+    --------
+    >>> from sklearn_grbm.datasets import fetch_silhouettes
+    >>> fetch_silhouettes().X_train.shape  # doctest: +SKIP
+    (4100, 784)
+    """
+    return _SILHOUETTES.fetch(data_home, download_if_missing, url, n_retries, delay)

@@ -1,0 +1,29 @@
+"""Choosing a device, on a machine that may not have it."""
+
+import pickle
+import sys
+
+import pytest
+from helpers import data_for, quick
+from numpy.testing import assert_array_equal
+
+from sklearn_grbm._backends import get_backend
+
+
+def test_a_model_from_a_gpu_opens_without_torch(estimator, monkeypatch):
+    X = data_for(estimator)
+    rbm = quick(estimator).fit(X)
+    expected = rbm.transform(X)
+    monkeypatch.setitem(sys.modules, "torch", None)
+    get_backend.cache_clear()
+    opened = pickle.loads(pickle.dumps(rbm.set_params(device="cuda")))
+    for method in opened.fit, opened.transform:
+        with pytest.raises(ImportError, match=r"'gpu' extra.*set_params\(device='cpu'\)"):
+            method(X)
+    assert_array_equal(opened.set_params(device="cpu").transform(X), expected)
+
+
+@pytest.mark.parametrize("device", ["gpu", "cuda:", "cuda:-1", "CPU", 0, None])
+def test_unknown_device(estimator, device):
+    with pytest.raises(ValueError, match="device must be 'cpu', 'cuda'"):
+        quick(estimator, device=device).fit(data_for(estimator))

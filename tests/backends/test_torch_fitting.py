@@ -1,0 +1,266 @@
+"""The estimators on PyTorch devices, against the default back end."""
+
+import contextlib
+import pickle
+import sys
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from helpers import (
+    BITS,
+    as_estimator,
+    assert_same_model,
+    data_for,
+    quick,
+    random_binary,
+    random_gaussian,
+)
+from numpy.testing import assert_allclose
+from scipy import sparse
+from sklearn.base import clone
+
+torch = pytest.importorskip("torch")
+
+from torch_devices import CUDA, INTERPRETED, NoHostArrays, TapeReplayer, backend_for
+
+from sklearn_grbm import BernoulliRBMInductive as Binary
+from sklearn_grbm import GaussianBinaryRBM as Gaussian
+from sklearn_grbm import recipes
+from sklearn_grbm._backends import get_backend
+from sklearn_grbm._backends.torch import cuda_graphs
+from sklearn_grbm._backends.torch.backend import TorchBackend
+from sklearn_grbm._core.training.trainer import Trainer
+
+pytestmark = pytest.mark.filterwarnings("ignore:The model fits", "ignore:log Z is in doubt")
+
+CASES = [
+    *((Gaussian, {"sampler": name}) for name in ("cd", "pcd", "pt", "collapsed", "exact")),
+    (Gaussian, {"principle": "sm"}),
+    (Gaussian, {"variance": "spherical", "momentum": 0.5, "centering": False}),
+    (Gaussian, recipes.MELCHIOR_2017),
+    *((Binary, {"sampler": name, "n_gibbs_steps": 2}) for name in ("cd", "pcd", "pt")),
+    *((Binary, {"sampler": "exact", "n_components": size}) for size in (3, 10)),
+    *((Binary, {"principle": name}) for name in ("pl", "rm", "gsm", "mpf")),
+    (Binary, recipes.MARLIN_2010),
+]
+
+
+@pytest.fixture(params=["torch:cpu", CUDA])
+def device(request):
+    torch.set_num_threads(1)
+    return request.param
+
+
+@pytest.fixture
+def as_on_a_gpu(monkeypatch):
+    """Hold CPU tensors to a GPU's rules: no NumPy operands, and steps replayed from a record."""
+    monkeypatch.setattr(cuda_graphs, "EAGER_CALLS", 2)
+    if not torch.cuda.is_available():
+        monkeypatch.setattr(TorchBackend, "replayer", lambda self: TapeReplayer())
+    with NoHostArrays():
+        yield
+
+
+def short(estimator, **params):
+    rbm = quick(estimator, 5, n_temperatures=3)
+    return rbm.set_params(**params | {"batch_size": 10, "max_iter": 6})
+
+
+def assert_close_models(first, second):
+    for name in ("components_", "intercept_hidden_", "intercept_visible_"):
+        assert_allclose(getattr(first, name), getattr(second, name), atol=2e-3)
+
+
+@pytest.mark.parametrize(("estimator", "params"), CASES)
+def test_training_takes_the_same_path(estimator, params, device, as_on_a_gpu):
+    """All back ends draw the same numbers, so a short run differs by rounding only."""
+    X = data_for(estimator, 40)
+    rbm, expected = (short(estimator, **params, device=name).fit(X) for name in (device, "cpu"))
+    assert_close_models(rbm, expected)
+    errors = [model.history_["reconstruction_error"] for model in (rbm, expected)]
+    assert_allclose(*errors, atol=1e-3)
+
+
+@pytest.mark.parametrize("name", [INTERPRETED])
+@pytest.mark.parametrize(("estimator", "params"), [CASES[i] for i in (2, 3, 7, 13)])
+def test_training_through_triton_kernels(name, estimator, params, monkeypatch):
+    X = data_for(estimator, 10)
+    expected = short(estimator, **params).fit(X)
+    monkeypatch.setattr(estimator, "_backend", lambda self: backend_for(name))
+    assert_close_models(short(estimator, **params).fit(X), expected)
+
+
+def test_models_are_as_good(estimator, device):
+    X = BITS if estimator is Binary else np.random.default_rng(0).laplace(size=(10_000, 4))
+    train, test = np.split(X, [len(X) * 3 // 4])
+    ours, expected, untrained = (
+        quick(estimator, 12, max_iter=30, init="random", **params).fit(train).score(test)
+        if estimator is Gaussian
+        else quick(estimator, 12, max_iter=100, **params).fit(train).score(test)
+        for params in ({"device": device}, {}, {"learning_rate": 1e-6})
+    )
+    assert abs(ours - expected) < 0.1 * (expected - untrained)
+
+
+@pytest.mark.parametrize("model", [random_binary(14, 13, 0.5), random_gaussian(4, 13, 0.4)])
+def test_every_method(model, device, as_on_a_gpu):
+    rbm, expected = (
+        as_estimator(model, device=name, partition="ais", ais_steps=40) for name in (device, "cpu")
+    )
+    X = expected.sample(6, random_state=0)
+    for dtype in np.float32, np.float64:
+        features = rbm.transform(X.astype(dtype))
+        assert type(features) is np.ndarray and features.dtype == dtype
+        assert_allclose(features, expected.transform(X.astype(dtype)), rtol=1e-6)
+    estimate = rbm.log_partition()
+    assert abs(estimate.value - rbm.log_partition("exact").value) < 4 * estimate.stderr < 0.4
+    assert_allclose(rbm.gibbs(X), expected.gibbs(X))
+    assert_allclose(rbm.denoise(X, 0.2), expected.denoise(X, 0.2), atol=0.03)
+    gaps = np.where(np.eye(*X.shape), np.nan, X)
+    assert_allclose(rbm.impute(gaps), expected.impute(gaps), atol=0.03)
+    exact = as_estimator(model).sample(20_000, random_state=0)
+    distance = (rbm.sample(500, random_state=0).mean(axis=0) - exact.mean(axis=0)) / exact.std(0)
+    assert np.abs(distance).max() < 0.25
+
+
+def test_early_stopping_and_restarts(estimator, device):
+    rbm = quick(estimator, 3, device=device, early_stopping=True, n_init=2, batch_size=20)
+    X = data_for(estimator, 60)
+    rbm.fit(X)
+    assert np.isfinite(rbm.history_["validation_score"][-1])
+    assert_same_model(rbm, clone(rbm).set_params(n_jobs=2).fit(X))
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_data_larger_than_the_device_is_streamed(form, device, monkeypatch):
+    X, sizes, zeros = form(BITS[:1000]), [], TorchBackend.zeros
+    monkeypatch.setattr(TorchBackend, "zeros", lambda *a: sizes.append(a[1]) or zeros(*a))
+    resident = quick(Binary, 4, max_iter=2, device=device).fit(X)
+    assert 1000 in sizes
+    sizes.clear()
+    monkeypatch.setattr(TorchBackend, "spare_capacity", lambda self: 1000)
+    assert_same_model(clone(resident).fit(X), resident)
+    assert 1000 not in sizes
+
+
+@pytest.mark.parametrize("spare_capacity", [0, 10**6])
+def test_nothing_waits_for_the_device_inside_an_epoch(spare_capacity, device, monkeypatch):
+    trainers, waits, step = [], set(), Trainer.step
+    monkeypatch.setattr(TorchBackend, "spare_capacity", lambda self: spare_capacity)
+    monkeypatch.setattr(Trainer, "step", lambda *a: trainers.append(a[0]) or step(*a))
+
+    class Watch(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, function, types, args=(), kwargs=None):
+            if function.__name__ in (
+                "cpu",
+                "item",
+                "__bool__",
+                "__float__",
+                "__int__",
+                "__index__",
+            ):
+                waits.add(len(trainers))
+            return function(*args, **kwargs or {})
+
+    with Watch():
+        quick(Binary, 10, batch_size=1, max_iter=2, device=device).fit(BITS[:300])
+    assert waits <= {0, 300, 600} and 300 in waits
+
+
+def test_training_resumes_on_either_device(estimator, device):
+    X = data_for(estimator, 40)
+    rbm = short(estimator, sampler="pcd", device=device).partial_fit(X)
+    saved = pickle.dumps(rbm)
+    assert b"torch" not in saved.replace(b"torch:cpu", b"")
+    rbm.partial_fit(X)
+    assert_same_model(pickle.loads(saved).partial_fit(X), rbm)
+    assert_close_models(pickle.loads(saved).set_params(device="cpu").partial_fit(X), rbm)
+
+
+def test_divergence_is_an_error(device):
+    rbm = quick(Gaussian, device=device, optimizer="sgd", learning_rate=1e3, sampler="cd")
+    with pytest.raises(ValueError, match="diverged"):
+        rbm.fit(data_for(Gaussian))
+
+
+def test_rows_that_do_not_vary(device):
+    with pytest.warns(UserWarning, match="constant"):
+        rbm = quick(Gaussian, device=device, partition="ais", ais_steps=4).fit(np.ones((5, 3)))
+    assert np.isfinite(rbm.score(np.ones((1, 3))))
+
+
+def test_too_little_memory(estimator, device, monkeypatch):
+    def refuse(*arguments):
+        raise torch.cuda.OutOfMemoryError("Tried to allocate 9 GiB")
+
+    X = data_for(estimator, 40)
+    rbm = short(estimator, device=device, partition="ais").fit(X)
+    before = pickle.loads(pickle.dumps(rbm))
+    monkeypatch.setattr(TorchBackend, "upload", refuse)
+    for method in rbm.fit, rbm.partial_fit, rbm.transform, rbm.score:
+        with pytest.raises(MemoryError, match=r"too little.*n_components.*9 GiB"):
+            method(X)
+    assert_same_model(rbm, before)
+
+
+@pytest.mark.parametrize(
+    ("n_gpus", "name", "message"), [(0, "cuda", "needs a GPU"), (2, "cuda:2", "finds 2 GPU")]
+)
+def test_missing_gpu(n_gpus, name, message, monkeypatch):
+    get_backend.cache_clear()
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: n_gpus > 0)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: n_gpus)
+    with pytest.raises(RuntimeError, match=f"{message}.*device='cpu'"):
+        quick(Binary, device=name).fit(BITS)
+
+
+def test_gpu_without_triton_falls_back_and_warns(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(TorchBackend, "zeros", lambda self, *shape: torch.zeros(shape))
+    monkeypatch.setitem(sys.modules, "sklearn_grbm._backends.torch.triton_backend", None)
+    with pytest.warns(UserWarning, match="Triton cannot run"):
+        assert type(get_backend.__wrapped__("cuda:0")) is TorchBackend
+
+
+def test_replayers_do_the_work_once_a_call_and_share_no_stream(monkeypatch):
+    """Under a mock of CUDA, in which recording does no work and a replay does."""
+    done, recording, streams = [], [], []
+
+    @contextlib.contextmanager
+    def record(graph, stream, **options):
+        recording.append(graph)
+        streams.append(stream)
+        yield
+        recording.clear()
+
+    def step():
+        if recording:
+            recording[0].replay = lambda: done.append("replayed")
+        else:
+            done.append("eager")
+
+    def run():
+        replay = cuda_graphs.Replayer("mock")
+        for _ in range(cuda_graphs.EAGER_CALLS + 3):
+            replay(step)
+        return replay
+
+    cuda = SimpleNamespace(CUDAGraph=SimpleNamespace, graph=record, device=contextlib.nullcontext)
+    cuda.Stream = lambda device: object()
+    monkeypatch.setattr(cuda_graphs, "torch", SimpleNamespace(cuda=cuda))
+    training = run()
+    assert done == ["eager"] * cuda_graphs.EAGER_CALLS + ["replayed"] * 3
+    for _ in range(2):
+        run()
+    assert streams[0] is training._stream is not streams[1] is streams[2]
+
+
+def test_a_graph_outlives_those_of_early_stopping(device, as_on_a_gpu):
+    params = {"early_stopping": True, "max_iter": 3, "batch_size": 10}
+    rbm, expected = (
+        quick(Binary, 24, device=name, **params).fit(BITS[:300]) for name in (device, "cpu")
+    )
+    scores = [model.history_["validation_score"] for model in (rbm, expected)]
+    assert_allclose(*scores, atol=0.5)

@@ -1,0 +1,101 @@
+"""One update against the textbook's: parametrizations, optimizers and averaging."""
+
+import numpy as np
+import oracle
+import pytest
+from helpers import (
+    BINARY_ROWS,
+    CPU,
+    REAL_ROWS,
+    as_rbm,
+    assert_gradient,
+    from_flat,
+    make_trainer,
+    numerical_gradient,
+    random_binary,
+    random_gaussian,
+    step,
+    to_flat,
+)
+from numpy.testing import assert_allclose
+from scipy.special import logsumexp
+
+
+def test_unscaled_step_is_ascent_in_the_papers_parameters():
+    model = random_gaussian(3, 4)
+
+    def objective(flat):
+        W, b, c, sigma = np.split(flat, [12, 15, 19])
+        return oracle.Gaussian(W.reshape(3, 4), b, c, sigma).log_density(REAL_ROWS).mean()
+
+    before = to_flat(vars(model).values())
+    trainer = make_trainer(model, REAL_ROWS, parametrization="unscaled")
+    step(trainer, REAL_ROWS, 0.01)
+    after = to_flat(vars(from_flat(to_flat(trainer.result()), model)).values())
+    assert_gradient((after - before) / 0.01, oracle.finite_differences(objective, before), 1e-4)
+
+
+@pytest.mark.parametrize(
+    ("model", "rows", "parametrization"),
+    [
+        (random_binary(9, 4), BINARY_ROWS, "centered"),
+        (random_gaussian(3, 4), REAL_ROWS, "centered_quadratic"),
+    ],
+)
+def test_centered_step_is_ascent_in_centered_parameters(model, rows, parametrization):
+    trainer = make_trainer(model, rows, parametrization=parametrization)
+    mu, lam = rows.mean(axis=0).clip(0.1, 0.9), trainer.hidden_mean.astype(float)
+
+    def shifted(flat, sign):
+        W, b, c, rest = np.split(flat, np.cumsum([model.W.size, model.b.size, model.c.size]))
+        W = W.reshape(model.W.shape)
+        own_odds = (0.5 - lam) * (W**2).sum(axis=0) if len(rest) else 0
+        return to_flat([W, b + sign * W @ lam, c + sign * (mu @ W + own_odds), rest])
+
+    before = shifted(to_flat(as_rbm(model)), 1)
+    expected = oracle.finite_differences(
+        lambda flat: from_flat(shifted(flat, -1), model).log_density(rows).mean(), before
+    )
+    step(trainer, rows, 0.1)
+    assert_gradient((shifted(to_flat(trainer.result()), 1) - before) / 0.1, expected, 1e-4)
+
+
+@pytest.mark.parametrize("optimizer", ["sgd", "adam"])
+def test_updates_follow_the_textbook(optimizer):
+    """Momentum, weight decay, the cap on columns and averaging, over several steps."""
+    model, cap, rate = random_binary(9, 4), 0.08, 0.05
+    settings = {"momentum": 0.8, "weight_decay": 0.1, "max_update_norm": cap, "averaging": True}
+    trainer = make_trainer(model, BINARY_ROWS, optimizer=optimizer, **settings)
+    point, first, second, average, n_capped = to_flat(as_rbm(model)), 0, 0, 0, 0
+    for t in range(1, 7):
+        step(trainer, BINARY_ROWS, rate)
+        gradient = numerical_gradient(
+            lambda m: m.log_density(BINARY_ROWS).mean() - 0.05 * (m.W**2).sum(),
+            from_flat(point, model),
+        )
+        first, second = 0.8 * first + gradient, 0.999 * second + 0.001 * gradient**2
+        update = rate * first
+        if optimizer == "adam":
+            update *= 0.2 / (1 - 0.8**t) / np.sqrt(second / (1 - 0.999**t))
+        columns = update[:36].reshape(9, 4)
+        n_capped += (np.linalg.norm(columns, axis=0) > cap).sum()
+        columns *= np.minimum(1, cap / np.linalg.norm(columns, axis=0))
+        point = point + update
+        average += 9 / (8 + t) * (point - average)
+    assert n_capped
+    assert_allclose(trainer.model.flat, point, atol=1e-4)
+    assert_allclose(to_flat(trainer.result()), average, atol=1e-4)
+
+
+def test_missing_cells_give_the_gradient_of_the_observed_ones():
+    model, row = random_binary(5, 3), np.array([1.0, 0, 1, 0, 0])
+    completions = np.c_[np.tile(row[:3], (4, 1)), oracle.states(2)]
+    expected = numerical_gradient(lambda m: logsumexp(m.log_density(completions)), model)
+    trainer = make_trainer(model, rows := np.tile(row, (20_000, 1)))
+    observed = CPU.from_numpy(np.tile([1.0, 1, 1, 0, 0], (len(rows), 1)))
+    trainer.principle.batch = trainer.principle.batch._replace(observed=observed)
+    step(trainer, rows, 0)
+    for _ in range(20):  # The batch keeps its draws.
+        trainer.step(0)
+    trainer.step(1)
+    assert_allclose(to_flat(trainer.result()) - to_flat(as_rbm(model)), expected, atol=0.015)

@@ -1,0 +1,56 @@
+"""The methods that return rows."""
+
+import numpy as np
+import oracle
+import pytest
+from helpers import (
+    BITS,
+    as_estimator,
+    data_for,
+    quick,
+    random_binary,
+    random_gaussian,
+)
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import stats
+from scipy.special import expit
+from sklearn.datasets import load_digits
+from sklearn.model_selection import GridSearchCV
+
+from sklearn_grbm import BernoulliRBMInductive
+
+
+def test_the_winner_of_a_search_samples(estimator):
+    search = GridSearchCV(quick(estimator), {"learning_rate": [0.001, 0.01]}, cv=2)
+    assert search.fit(data_for(estimator)).best_estimator_.sample(5).shape == (5, 6)
+
+
+@pytest.mark.parametrize("model", [random_binary(5, 3), random_gaussian(5, 3)])
+def test_inverse_transform_and_reconstruct(model):
+    rbm, H = as_estimator(model), oracle.states(3)
+    mean = H @ model.W.T + model.b
+    assert_allclose(rbm.inverse_transform(H), expit(mean) if len(vars(model)) == 3 else mean)
+    assert_allclose(rbm.reconstruct(np.eye(5)), rbm.inverse_transform(rbm.transform(np.eye(5))))
+    with pytest.raises(ValueError, match="3 hidden units"):
+        rbm.inverse_transform(np.eye(5))
+
+
+@pytest.mark.filterwarnings("ignore:sigma stopped")
+def test_digits_are_denoised_and_imputed(estimator):
+    rng, binary = np.random.default_rng(0), estimator is BernoulliRBMInductive
+    X = BITS * 1.0 if binary else load_digits().data
+    rbm, clean = estimator(48, random_state=0).fit(X[:1500]), X[1500:1600]
+    draws, noise = rng.random(clean.shape), 0.15 if binary else 4.0
+    noisy = abs(clean - (draws < noise)) if binary else clean + noise * stats.norm.ppf(draws)
+    assert np.mean((rbm.denoise(noisy, noise) - clean) ** 2) < 0.6 * np.mean((noisy - clean) ** 2)
+    gaps = draws < 0.3
+    filled = rbm.impute(np.where(gaps, np.nan, clean))
+    assert_array_equal(filled[~gaps], clean[~gaps])
+    assert np.mean((filled - clean)[gaps] ** 2) < 0.7 * np.mean((X.mean(0) - clean)[gaps] ** 2)
+
+
+@pytest.mark.parametrize("noise", [-1, np.nan, [0.1, 0.2], "high"])
+def test_bad_noise(estimator, noise):
+    X = data_for(estimator)
+    with pytest.raises(ValueError, match="noise"):
+        quick(estimator).fit(X).denoise(X, noise)

@@ -1,0 +1,148 @@
+"""Saved models, from this release and from earlier ones."""
+
+import io
+import pickle
+import pickletools
+import subprocess
+import sys
+from pathlib import Path
+
+import joblib
+import numpy as np
+import pytest
+from helpers import (
+    BITS,
+    assert_same_model,
+    data_for,
+    quick,
+)
+from numpy.testing import assert_allclose
+from saved.write import answers
+from sklearn.base import clone
+
+from sklearn_grbm import GaussianBinaryRBM, LogPartition
+from sklearn_grbm._estimator import migration, persistence
+
+SAVED = Path(__file__).parents[1] / "saved"
+FILES = sorted(SAVED.glob("format_*/*.pickle"))
+
+
+@pytest.mark.parametrize("sampler", ["auto", "cd", "pt"])
+@pytest.mark.parametrize("library", [pickle, joblib])
+def test_a_saved_model_resumes_bit_for_bit(estimator, sampler, library):
+    X, file = data_for(estimator), io.BytesIO()
+    rbm = quick(estimator, sampler=sampler, momentum=0.5).fit(X).partial_fit(X[:30])
+    library.dump(rbm, file)
+    loaded = library.load(io.BytesIO(file.getvalue()))
+    assert_same_model(loaded.partial_fit(X), rbm.partial_fit(X))
+
+
+def test_scores_are_identical_in_a_new_process(estimator, tmp_path):
+    X = data_for(estimator)
+    rbm = quick(estimator, partition="ais").fit(X)
+    joblib.dump((rbm, X), tmp_path / "model")
+    code = "import joblib, sys; m, X = joblib.load(sys.argv[1], 'r'); print(repr(m.score(X)))"
+    printed = subprocess.check_output([sys.executable, "-c", code, tmp_path / "model"])
+    assert float(printed) == rbm.score(X)
+
+
+def leaves_of(value):
+    if not isinstance(value, dict):
+        yield value
+        return
+    for key, item in value.items():
+        assert type(key) is str
+        yield from leaves_of(item)
+
+
+def test_a_saved_model_holds_plain_state_and_no_rows(estimator):
+    sizes = []
+    for n_rows in (2000, 8000):
+        X = data_for(estimator, n_rows, 37)
+        rbm = quick(estimator, max_iter=2, partition="ais", ais_steps=200, sampler="pcd").fit(X)
+        rbm.score(X)
+        sizes.append(len(saved := pickle.dumps(rbm, protocol=3)))
+    assert abs(sizes[0] - sizes[1]) < 1000
+    classes = {name for op, name, _ in pickletools.genops(saved) if op.name == "GLOBAL"}
+    ours = {name.split()[1] for name in classes if not name.startswith("numpy")}
+    assert ours <= {estimator.__name__, "Whitener"}
+    leaves = list(leaves_of(rbm.__getstate__()["_state"]))
+    plain = str, int, float, tuple, np.ndarray, type(None)
+    assert len(leaves) > 30 and all(type(leaf) in plain for leaf in leaves)
+    assert not any(np.ndim(leaf) == 2 and leaf.shape[1] == 37 for leaf in leaves)
+
+
+def test_a_file_from_a_later_format_is_refused(estimator, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(persistence, "FORMAT_VERSION", 99)
+        saved = pickle.dumps(estimator())
+    with pytest.raises(ValueError, match=r"format 99.*Upgrade"):
+        pickle.loads(saved)
+
+
+def load(path):
+    return pickle.loads(path.read_bytes())
+
+
+def test_each_format_has_saved_files():
+    folders = {path.parent.name for path in FILES}
+    assert folders == {f"format_{n + 1}" for n in range(persistence.FORMAT_VERSION)}
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("saved_again", [False, True])
+@pytest.mark.parametrize("path", FILES, ids=lambda path: f"{path.parent.name}-{path.stem}")
+def test_saved_files_give_the_same_answers_and_go_on_training(path, saved_again):
+    """The tolerances allow for another processor's float32 rounding, which may change a draw."""
+    content = load(path)
+    model = pickle.loads(pickle.dumps(content["model"])) if saved_again else content["model"]
+    assert content["params"].items() <= clone(model).get_params().items()
+    assert type(model).__name__ in repr(model)
+    runs_ais = path.stem.endswith("unscored")
+    tolerances = {"score_samples": 0.03 if runs_ais else 1e-9, "impute": 0.02}
+    tolerances |= {"warm_start": 1e-3, "partial_fit": 1e-3}
+    for name, answer in answers(model, content["X"]).items():
+        assert_allclose(answer, content["answers"][name], atol=tolerances.get(name, 1e-9))
+
+
+@pytest.mark.parametrize("path", [path for path in FILES if path.stem.endswith("_scored")])
+def test_a_saved_log_z_is_not_computed_again(path, monkeypatch):
+    monkeypatch.delattr("sklearn_grbm._core.partition.log_z.annealed_log_z")
+    content = load(path)
+    assert content["model"].score(content["X"]) == pytest.approx(
+        content["answers"]["score_samples"].mean()
+    )
+
+
+@pytest.mark.parametrize(
+    "path", sorted(SAVED.glob("*_format_1.pickle")), ids=lambda path: path.stem
+)
+def test_further_files_of_format_1(path):
+    rbm, X, scores = load(path)
+    assert_allclose(rbm.score_samples(X), scores, rtol=1e-10)
+    assert rbm.partial_fit(X).score(X) == pytest.approx(np.mean(scores), abs=0.3)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("path", sorted(SAVED.glob("format_*/others.pkl")))
+def test_unfitted_estimators_and_results_open(path):
+    content = load(path)
+    assert type(content["log_partition"]) is LogPartition
+    assert content["log_partition"].value == pytest.approx(np.log(4))
+    for model in content["unfitted"]:
+        assert len(model.fit_transform(BITS[:30, 20:24])) == 30
+
+
+def test_format_1_gets_values_for_parameters_that_it_lacks(monkeypatch):
+    """Two released parameters stand in for later ones."""
+    monkeypatch.setattr(migration, "FORMAT_1_BEHAVIOUR", {"GaussianBinaryRBM": {"tau": 0.5}})
+    rbm = GaussianBinaryRBM.__new__(GaussianBinaryRBM)
+    rbm.__setstate__({"_format_version": 1, "n_components": 3})
+    assert rbm.get_params() == GaussianBinaryRBM(3, tau=0.5).get_params()
+
+
+@pytest.mark.parametrize("name", ["gaussian_zca", "bernoulli_scored", "whitener_pca", "ica"])
+def test_each_later_parameter_has_a_chosen_value_for_format_1(name):
+    content = load(SAVED / "format_1" / f"{name}.pickle")
+    added = content["model"].get_params().keys() - content["params"].keys()
+    assert added == migration.FORMAT_1_BEHAVIOUR.get(type(content["model"]).__name__, {}).keys()

@@ -1,0 +1,73 @@
+import inspect
+import re
+
+import numpy as np
+import pytest
+from helpers import data_for, quick
+from sklearn.base import clone
+from sklearn.exceptions import NotFittedError
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.utils import estimator_checks
+
+from sklearn_grbm import BernoulliRBMInductive, GaussianBinaryRBM, Whitener
+
+# The checks feed data that the estimators rightly warn of.
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+
+SHORT = [GaussianBinaryRBM(10, max_iter=5), BernoulliRBMInductive(10, max_iter=5), Whitener()]
+
+
+@estimator_checks.parametrize_with_checks(
+    [GaussianBinaryRBM(10), BernoulliRBMInductive(10), Whitener()]
+)
+def test_check_estimator(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.parametrize("instance", SHORT, ids=lambda instance: type(instance).__name__)
+@pytest.mark.parametrize(
+    "check",
+    [
+        "check_dataframe_column_names_consistency",
+        "check_get_feature_names_out_error",
+        "check_transformer_get_feature_names_out",
+        "check_transformer_get_feature_names_out_pandas",
+        "check_set_output_transform",
+        "check_set_output_transform_pandas",
+        "check_global_output_transform_pandas",
+        "check_set_output_transform_polars",
+    ],
+)
+def test_checks_that_check_estimator_omits(instance, check):
+    getattr(estimator_checks, check)(type(instance).__name__, clone(instance))
+
+
+def test_every_parameter_is_documented_and_checked(estimator):
+    names = list(inspect.signature(estimator).parameters)
+    section = inspect.getdoc(estimator).split("\nAttributes\n")[0]
+    assert re.findall(r"^(\w+) : ", section, re.MULTILINE) == names
+    assert set(estimator._rules) == set(names) - {"random_state", "device"}  # Checked by use.
+
+
+def test_every_cell_of_a_principle_by_sampler_grid_fits(estimator):
+    grid = {name: list(estimator._rules[name]) for name in ("principle", "sampler")}
+    search = GridSearchCV(quick(estimator, 4, max_iter=3), grid, cv=2, error_score="raise")
+    assert np.isfinite(search.fit(data_for(estimator)).cv_results_["mean_test_score"]).all()
+
+
+def test_a_feature_pipeline_never_computes_log_z(estimator, monkeypatch):
+    monkeypatch.setattr(estimator, "log_partition", lambda *_: pytest.fail("computed log Z"))
+    X = data_for(estimator)
+    y = X[:, -1] > X[:, 0]
+    pipeline = make_pipeline(quick(estimator, max_iter=100), LogisticRegression()).fit(X, y)
+    assert pipeline.score(X, y) > 0.8
+    assert "components_" in dir(pipeline[0])
+    assert estimator.__name__ in pipeline._repr_html_()
+
+
+@pytest.mark.parametrize("method", ["transform", "score", "score_samples", "free_energy", "gibbs"])
+def test_unfitted(estimator, method):
+    with pytest.raises(NotFittedError):
+        getattr(estimator(), method)(np.zeros((2, 2)))

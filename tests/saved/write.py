@@ -1,0 +1,101 @@
+"""Save models with the installed release, beside what they answered: python write.py FOLDER
+
+Run it once for each format, with the release that introduced the format. Never replace a folder:
+its files stand for those that users have. It uses only the public interface of release 0.1.0.
+"""
+
+import copy
+import pickle
+import sys
+import warnings
+from pathlib import Path
+
+import numpy as np
+
+from sklearn_grbm import BernoulliRBMInductive, GaussianBinaryRBM, ICADensity, Whitener
+
+RNG = np.random.default_rng(0)
+REAL = RNG.laplace(size=(240, 3)) @ RNG.normal(size=(3, 3)) + 5
+DEFICIENT = np.c_[REAL, 2 * REAL[:, 0], np.full(len(REAL), 1.5)]
+WITH_BIT = np.c_[REAL, RNG.random(len(REAL)) < 0.3]
+BITS = 1.0 * (REAL @ RNG.normal(size=(3, 14)) > 5 * RNG.normal(size=14))
+SHORT = {"max_iter": 20, "n_chains": 20, "ais_steps": 100, "random_state": 0}
+
+
+def scored(model, X):
+    model.fit(X).score(X)
+    model.gibbs(X)
+    return model, X
+
+
+def streamed(model, X):
+    for chunk in np.split(X, [1, 30, 100]):
+        model.partial_fit(chunk)
+    return model, X
+
+
+def edited(model, X):
+    scored(model, X)
+    model.components_ = model.components_ / 2
+    return model, X
+
+
+def models():
+    def gaussian(**params):
+        return GaussianBinaryRBM(10, **SHORT | params)
+
+    def bernoulli(**params):
+        return BernoulliRBMInductive(13, **SHORT | params)
+
+    known = RNG.normal(size=(4, 3)) / 3, np.zeros(4), REAL.mean(axis=0), REAL.std(axis=0)
+    return {
+        "gaussian_unscored": (gaussian(whiten=None, partition="ais").fit(REAL), REAL),
+        "gaussian_scored": scored(gaussian(whiten="standardize", partition="ais"), REAL),
+        "gaussian_zca": scored(gaussian(whiten="zca"), DEFICIENT),
+        "gaussian_streamed": streamed(gaussian(whiten="zca", max_update_norm=0.001), REAL),
+        "gaussian_bit_column": scored(gaussian(), WITH_BIT),
+        "gaussian_tempering": scored(gaussian(sampler="pt", momentum=0.5), REAL),
+        "gaussian_edited": edited(gaussian(), REAL),
+        "gaussian_known": (GaussianBinaryRBM.from_parameters(*known, **SHORT), REAL),
+        "bernoulli_unscored": (bernoulli(partition="ais").fit(BITS), BITS),
+        "bernoulli_scored": scored(bernoulli(partition="ais", principle="pl"), BITS),
+        "bernoulli_streamed": streamed(bernoulli(optimizer="sgd", binarize=2), 3 * BITS),
+        "bernoulli_tempering": scored(bernoulli(sampler="pt", averaging=False), BITS),
+        "whitener_pca": (Whitener("pca").fit(DEFICIENT), DEFICIENT),
+        "whitener_standardize": (Whitener("standardize").fit(DEFICIENT), DEFICIENT),
+        "ica": (ICADensity("laplace", random_state=0).fit(DEFICIENT), DEFICIENT),
+    }
+
+
+def answers(model, X):
+    """What a model says of X. For an RBM, that includes where more training takes it."""
+    result = {"transform": model.transform(X)}
+    result["inverse_transform"] = model.inverse_transform(result["transform"])
+    if hasattr(model, "score_samples"):
+        result["score_samples"] = model.score_samples(X)
+    if hasattr(model, "partial_fit"):
+        result["free_energy"] = model.free_energy(X)
+        result["gibbs"] = model.gibbs(X)
+        result["impute"] = model.impute(np.where(np.eye(*X.shape), np.nan, X))
+        refitted = copy.deepcopy(model).set_params(warm_start=True, max_iter=2).fit(X)
+        result["warm_start"] = refitted.free_energy(X)
+        result["partial_fit"] = model.partial_fit(X).partial_fit(X).free_energy(X)
+    return result
+
+
+def main(folder):
+    folder.mkdir()
+    warnings.simplefilter("ignore", UserWarning)
+    for name, (model, X) in models().items():
+        content = {"model": model, "params": model.get_params(), "X": X[:24].copy()}
+        content["answers"] = answers(copy.deepcopy(model), content["X"])
+        (folder / f"{name}.pickle").write_bytes(pickle.dumps(content, protocol=4))
+    others = {
+        "unfitted": [GaussianBinaryRBM(3), BernoulliRBMInductive(3), ICADensity(), Whitener()],
+        "log_partition": BernoulliRBMInductive.from_parameters([[0]], [0], [0]).log_partition(),
+    }
+    (folder / "others.pkl").write_bytes(pickle.dumps(others, protocol=4))
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

@@ -1,0 +1,83 @@
+"""What only BernoulliRBMInductive does: learning bits, and its input rules."""
+
+import numpy as np
+import pytest
+from helpers import BITS, REAL, assert_same_model, quick
+from numpy.testing import assert_allclose
+from oracle import states
+from sklearn.model_selection import cross_val_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import MinMaxScaler
+
+from sklearn_grbm import BernoulliRBMInductive, recipes
+
+
+@pytest.mark.parametrize(
+    ("params", "floor"),
+    [
+        ({"principle": "pl"}, -20),
+        ({"principle": "rm"}, -20.5),
+        ({"principle": "sml"}, -21),
+        ({"sampler": "pt"}, -21),
+        ({"principle": "mpf"}, -21),
+        ({"principle": "cd"}, -22),
+        ({"principle": "gsm"}, -22.5),
+        ({"optimizer": "sgd"}, -21),
+    ],
+    ids=str,
+)
+def test_binary_digits(params, floor):
+    rbm = BernoulliRBMInductive(12, random_state=0, **params).fit(BITS[:1300])
+    assert rbm.score(BITS[1300:]) > floor
+
+
+@pytest.mark.parametrize("principle", ["sml", "cd", "pl", "rm"])
+def test_marlin_recipe(principle):
+    settings = recipes.MARLIN_2010 | {"principle": principle}
+    rbm = BernoulliRBMInductive(12, random_state=0, **settings).fit(BITS[:1300])
+    assert rbm.n_iter_ == 100
+    assert rbm.score(BITS[1300:]) > -24
+
+
+def test_bits_under_a_high_threshold():
+    rbm = quick(BernoulliRBMInductive, binarize=7).fit(BITS[:200] * 16)
+    assert rbm.impute([[16] * 63 + [np.nan]]).max() == 1
+    with pytest.warns(UserWarning, match="binarize=7 makes every value the same"):
+        rbm.transform(rbm.sample(5, 0))
+
+
+@pytest.mark.parametrize(("low", "high"), [(0, 255), (-1, 1)])
+def test_pixels_and_spins_warn_and_fit_as_bits(low, high):
+    X = np.where(BITS[:300], high, low)
+    with pytest.warns(UserWarning, match=f"ranges from {low} to {high}.*binarize"):
+        rbm = quick(BernoulliRBMInductive).fit(X)
+    assert_same_model(rbm, quick(BernoulliRBMInductive).fit(BITS[:300]))
+    with_threshold = quick(BernoulliRBMInductive, binarize=0.5).fit(X)
+    assert with_threshold.score(X) == rbm.score(BITS[:300])
+
+
+def test_probabilities_are_drawn_in_fit_and_rounded_in_scores():
+    X = np.full((500, 3), [0.2, 0.5, 0.9])
+    X[0] = 0.3
+    rbm = quick(BernoulliRBMInductive, 2, max_iter=100).fit(X)
+    cube = states(3)
+    assert_allclose(np.exp(rbm.score_samples(cube)) @ cube, X[1], atol=0.02)
+    assert rbm.score(X[1:2]) == rbm.score([[0, 1, 1]])
+
+
+@pytest.mark.filterwarnings("ignore:Scores count only")  # The outlier squeezes the other rows.
+def test_min_max_scaler_output():
+    quick(BernoulliRBMInductive).fit(BITS[:100] * (1 + 2e-16) - 1e-17)
+    X = np.vstack([REAL, 30 * np.ones(6)])
+    pipeline = make_pipeline(MinMaxScaler(), quick(BernoulliRBMInductive))
+    with pytest.warns(UserWarning, match="clipped"):
+        assert np.isfinite(cross_val_score(pipeline, X, cv=2, error_score="raise")).all()
+
+
+def test_scores_warn_when_their_threshold_drops_most_of_the_mass():
+    weights = 0.3 * (np.random.default_rng(0).random((200, 8)) < 0.4)
+    rbm = quick(BernoulliRBMInductive, 3).fit(weights)
+    rbm.transform(weights)
+    with pytest.warns(UserWarning, match="gives 0 ones.*binarize"):
+        rbm.score(weights)
+    rbm.set_params(binarize=0).fit(weights).score(weights)
