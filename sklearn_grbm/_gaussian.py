@@ -98,7 +98,7 @@ class GaussianBinaryRBM(BaseRBM):
     >>> import numpy as np
     >>> from sklearn_grbm import GaussianBinaryRBM
     >>> X = np.random.default_rng(0).laplace(scale=0.5**0.5, size=(10_000, 2))
-    >>> rbm = GaussianBinaryRBM(4, random_state=0).fit(X)
+    >>> rbm = GaussianBinaryRBM(4, init="random", random_state=0).fit(X)
     >>> rbm.score(X) > -2.8  # One Gaussian scores -2.84.
     True
     """

@@ -3,6 +3,7 @@
 import numpy as np
 import oracle
 from numpy.testing import assert_allclose
+from sklearn.base import clone
 from sklearn.datasets import load_digits
 
 from sklearn_grbm import BernoulliRBMInductive, GaussianBinaryRBM
@@ -146,6 +147,11 @@ REAL = data_for(GaussianBinaryRBM, 400)
 
 def quick(estimator, n_components=10, **params):
     return estimator(n_components, **{"max_iter": 20, "random_state": 0} | params)
+
+
+def untrained(rbm):
+    """The same estimator, left at its start. A test of learning must not pass with it."""
+    return clone(rbm).set_params(learning_rate=1e-12, max_iter=1)
 
 
 def assert_same_model(first, second):

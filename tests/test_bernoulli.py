@@ -36,7 +36,7 @@ def test_marlin_recipe(principle):
     settings = recipes.MARLIN_2010 | {"principle": principle}
     rbm = BernoulliRBMInductive(12, random_state=0, **settings).fit(BITS[:1300])
     assert rbm.n_iter_ == 100
-    assert rbm.score(BITS[1300:]) > -24
+    assert rbm.score(BITS[1300:]) > -21.2  # Untrained: -24.9.
 
 
 def test_bits_under_a_high_threshold():
@@ -57,12 +57,12 @@ def test_pixels_and_spins_warn_and_fit_as_bits(low, high):
 
 
 def test_probabilities_are_drawn_in_fit_and_rounded_in_scores():
-    X = np.full((500, 3), [0.2, 0.5, 0.9])
-    X[0] = 0.3
-    rbm = quick(BernoulliRBMInductive, 2, max_iter=100).fit(X)
+    kinds = np.array([[0.1, 0.2, 0.1], [0.9, 0.5, 0.8]])
+    rbm = quick(BernoulliRBMInductive, 2, max_iter=400).fit(np.tile(kinds, (250, 1)))
     cube = states(3)
-    assert_allclose(np.exp(rbm.score_samples(cube)) @ cube, X[1], atol=0.02)
-    assert rbm.score(X[1:2]) == rbm.score([[0, 1, 1]])
+    mixture = np.where(cube[:, None], kinds, 1 - kinds).prod(axis=2).mean(axis=1)
+    assert_allclose(np.exp(rbm.score_samples(cube)), mixture, atol=0.01)
+    assert rbm.score(kinds) == rbm.score([[0, 0, 0], [1, 1, 1]])
 
 
 @pytest.mark.filterwarnings("ignore:Scores count only")  # The outlier squeezes the other rows.

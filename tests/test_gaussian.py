@@ -6,8 +6,10 @@ from helpers import (
     LAPLACE,
     REAL,
     as_oracle,
+    assert_same_model,
     data_for,
     quick,
+    untrained,
 )
 from numpy.testing import assert_allclose
 from scipy.stats import multivariate_normal
@@ -18,6 +20,7 @@ from sklearn.mixture import GaussianMixture
 from sklearn.model_selection import (
     KFold,
     cross_val_score,
+    cross_validate,
 )
 from sklearn.pipeline import make_pipeline
 
@@ -35,13 +38,16 @@ WHITENINGS = pytest.mark.parametrize("whiten", ["zca", "standardize", None])
 )
 def test_laplace_columns(params, init):
     rbm = GaussianBinaryRBM(12, init=init, random_state=0, **params).fit(LAPLACE[:10_000])
-    assert rbm.score(LAPLACE[10_000:]) > -5.62
+    assert rbm.score(LAPLACE[10_000:]) > -5.51  # Untrained: -5.56 from ICA, -5.71 at random.
 
 
 @pytest.mark.parametrize("load", [datasets.load_wine, datasets.load_breast_cancer])
 def test_features_of_raw_tables(load):
     pipeline = make_pipeline(GaussianBinaryRBM(random_state=0), LogisticRegression(max_iter=1000))
-    assert cross_val_score(pipeline, *load(return_X_y=True)).mean() >= 0.94
+    measures = ["accuracy", "neg_log_loss"]
+    scores = cross_validate(pipeline, *load(return_X_y=True), scoring=measures, cv=3)
+    assert scores["test_accuracy"].mean() >= 0.96
+    assert scores["test_neg_log_loss"].mean() > -0.12  # Random features give -0.14 to -0.26.
 
 
 @pytest.mark.filterwarnings("ignore::sklearn_grbm.LikelihoodWarning")
@@ -123,6 +129,7 @@ def test_samples_are_in_the_users_units(whiten):
     assert_allclose(((rows - X.mean(0))[:, :3] / X.std(0)[:3]).mean(axis=0), 0, atol=0.1)
     assert_allclose(rows.std(axis=0)[:3], X.std(axis=0)[:3], rtol=0.1)
     assert 0 < np.abs(rows[:, 3] - 4).max() < 0.02
+    assert_allclose(np.corrcoef(rows[:, :3].T), np.corrcoef(X[:, :3].T), atol=0.1)
 
 
 def test_one_row():
@@ -148,7 +155,8 @@ def test_raw_diabetes():
     with pytest.warns(UserWarning, match=r"floor.*column\(s\) sex\b"):
         rbm = GaussianBinaryRBM(random_state=0).fit(X[:300])
     assert rbm.sigma_[1] == pytest.approx(0.05, rel=0.05)
-    assert rbm.score(X[300:]) > GaussianMixture().fit(X[:300].values).score(X[300:].values)
+    gaussian = GaussianMixture().fit(X[:300].values)
+    assert rbm.score(X[300:]) > gaussian.score(X[300:].values) + 0.5
 
 
 @pytest.mark.filterwarnings("ignore:sigma stopped", "ignore::sklearn_grbm.LikelihoodWarning")
@@ -158,6 +166,7 @@ def test_a_two_valued_column_does_not_derail_training(max_iter):
     X = np.c_[roll, np.random.default_rng(0).random(3000) < 0.3]
     rbm = GaussianBinaryRBM(max_iter=max_iter, ais_steps=300, random_state=0).fit(X[:2000])
     assert rbm._state.training.n_updates > 1000
+    assert rbm.score(X[2000:]) > untrained(rbm).fit(X[:2000]).score(X[2000:]) + 0.3
     assert rbm.sample(2000, 0)[:, 3].mean() == pytest.approx(0.3, abs=0.05)
 
 
@@ -210,7 +219,38 @@ def test_a_stream_whose_columns_wake_up_late(whiten):
     rbm = GaussianBinaryRBM(6, whiten=whiten, random_state=0)
     for chunk in np.split(X, [1, 2, 3, 100]) + [X] * 100:
         assert np.isfinite(rbm.partial_fit(chunk).score(X[:3]))
-    assert (
-        rbm.score(X)
-        > quick(GaussianBinaryRBM, 6, whiten=whiten, max_iter=100).fit(X).score(X) - 0.3
-    )
+    batch = quick(GaussianBinaryRBM, 6, whiten=whiten, max_iter=100)
+    assert rbm.score(X) > batch.fit(X).score(X) - 0.3
+    gain = rbm.score(X) - untrained(rbm).partial_fit(X).score(X)
+    assert gain > (0.005 if whiten == "zca" else 0.5)  # ZCA leaves little to learn.
+
+
+@pytest.mark.filterwarnings("ignore:sigma stopped")
+@pytest.mark.parametrize(
+    ("X", "method", "expected"),
+    [
+        (LAPLACE[:200], "fit", "zca"),
+        (LAPLACE[:199], "fit", "standardize"),
+        (LAPLACE[:200], "partial_fit", "standardize"),
+        (np.c_[LAPLACE[:500], np.arange(500) % 2], "fit", "standardize"),
+    ],
+)
+def test_automatic_whitening(X, method, expected):
+    assert getattr(quick(GaussianBinaryRBM, max_iter=1), method)(X).whitener_.method == expected
+
+
+@pytest.mark.parametrize(
+    ("n_rows", "n_hidden", "expected"), [(1000, 8, "ica"), (1000, 7, "random"), (159, 8, "random")]
+)
+def test_automatic_start(n_rows, n_hidden, expected):
+    rbm, X = untrained(quick(GaussianBinaryRBM, n_hidden)), LAPLACE[:n_rows]
+    assert_same_model(rbm.fit(X), untrained(rbm).set_params(init=expected).fit(X))
+
+
+@pytest.mark.filterwarnings("ignore:sigma stopped")
+def test_a_two_valued_column_gets_one_unit_and_keeps_sigma_at_its_floor():
+    X = np.c_[LAPLACE[:1000, :2], np.arange(1000) % 3 == 0]
+    rbm = quick(GaussianBinaryRBM, 4, max_iter=100).fit(X)
+    assert_allclose(rbm.transform(X)[:, 0], X[:, 2], atol=1e-6)
+    assert rbm.sigma_[2] == pytest.approx(0.05, rel=0.01)
+    assert rbm.sample(5000, 0)[:, 2].mean() == pytest.approx(1 / 3, abs=0.03)

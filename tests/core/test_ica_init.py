@@ -13,7 +13,7 @@ from sklearn_grbm import GaussianBinaryRBM
 from sklearn_grbm._core.ica_init import source_model
 
 
-@pytest.mark.parametrize(("n_hidden", "floor"), [(1, -5.7), (5, -5.62), (8, -5.53), (40, -5.47)])
+@pytest.mark.parametrize(("n_hidden", "floor"), [(1, -5.69), (5, -5.62), (8, -5.53), (40, -5.47)])
 def test_the_ica_start_is_already_a_good_model(n_hidden, floor):
     mixing = np.random.default_rng(1).normal(size=(4, 4))
     X = LAPLACE @ mixing

@@ -7,7 +7,9 @@ import oracle
 import pytest
 from helpers import (
     BITS,
+    CPU,
     as_estimator,
+    as_rbm,
     quick,
     random_binary,
     random_gaussian,
@@ -17,6 +19,9 @@ from scipy import stats
 from scipy.special import expit
 
 from sklearn_grbm import BernoulliRBMInductive, GaussianBinaryRBM, LikelihoodWarning
+from sklearn_grbm._core.partition import log_z, sampling
+from sklearn_grbm._core.partition.annealing import AISRun, Annealer
+from sklearn_grbm._core.partition.modes import mean_field_bound, summary_from_chains
 from sklearn_grbm._core.samplers import chains
 
 MODELS = pytest.mark.parametrize(
@@ -159,3 +164,35 @@ def test_zero_weights_sample_their_sigma():
     rows = rbm.sample(20_000, random_state=0)
     assert_allclose([rows.mean(axis=0), rows.std(axis=0)], [[5, -5], [2, 2]], atol=0.05)
     assert_array_equal(rows, rbm.sample(20_000, random_state=0))
+
+
+def annealer_for(model):
+    rbm = as_rbm(model)
+    return Annealer(CPU, rbm, summary_from_chains(CPU, rbm, 0), 100, 0)
+
+
+@MODELS
+def test_the_rough_estimate_is_near_enumeration(model, monkeypatch):
+    monkeypatch.setattr(log_z, "enumeration_cost", lambda *_: np.inf)
+    value, error = log_z.rough_log_z(annealer_for(model), 100)
+    assert abs(value - model.log_z()) < 4 * error < 0.4
+
+
+@MODELS
+def test_the_lower_bound_is_below_log_z_and_near_it(model):
+    bound = mean_field_bound(annealer_for(model), 32, 10)
+    assert model.log_z() - 1.5 < bound.log_z < model.log_z()
+
+
+def test_a_longer_schedule_crowds_where_the_weights_spread():
+    run = AISRun(None, np.array([0, 0, 1.0, 0]), None, None)
+    betas = log_z._refined_schedule(np.linspace(0, 1, 5), [run], 101)
+    assert (betas[0], betas[-1]) == (0, 1)
+    assert np.mean((betas > 0.5) & (betas < 0.75)) == pytest.approx(0.85, abs=0.02)
+
+
+def test_samples_from_few_chains_are_not_copies(monkeypatch):
+    monkeypatch.setattr(sampling, "AIS_BUDGET", 0)
+    annealer = annealer_for(random_binary(4, 30, 0.1))
+    states = sampling.annealed_states(annealer, np.linspace(0, 1, 9), 500, np.random.default_rng(0))
+    assert len(np.unique(states, axis=0)) > 490

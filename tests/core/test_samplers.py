@@ -101,3 +101,11 @@ def test_gibbs_reaches_the_gaussian_model():
     for d, column in enumerate(rows.T):
         levels = stats.norm.cdf(column[:, None], means[:, d], GAUSSIAN.sigma[d]) @ weights
         assert stats.kstest(levels, "uniform").pvalue > 1e-3
+
+
+def test_the_hottest_chains_have_the_datas_hidden_means():
+    trainer, rows = settled_trainer(BINARY, "pt", n_gibbs_steps=1)
+    trainer.hidden_mean[...] = [0.1, 0.3, 0.6, 0.9]
+    gradient_of(trainer, rows)
+    hottest = trainer.principle.chains[-len(rows) :]
+    assert_allclose(hottest.mean(axis=0), trainer.hidden_mean, atol=0.03)

@@ -10,6 +10,7 @@ from helpers import (
     as_rbm,
     assert_gradient,
     from_flat,
+    gradient_of,
     make_trainer,
     numerical_gradient,
     random_binary,
@@ -18,7 +19,7 @@ from helpers import (
     to_flat,
 )
 from numpy.testing import assert_allclose
-from scipy.special import logsumexp
+from scipy.special import expit, logsumexp
 
 
 def test_unscaled_step_is_ascent_in_the_papers_parameters():
@@ -99,3 +100,41 @@ def test_missing_cells_give_the_gradient_of_the_observed_ones():
         trainer.step(0)
     trainer.step(1)
     assert_allclose(to_flat(trainer.result()) - to_flat(as_rbm(model)), expected, atol=0.015)
+
+
+def test_the_hidden_mean_follows_the_batches():
+    model, rows = random_binary(9, 4), 1 - BINARY_ROWS
+    trainer = make_trainer(model, BINARY_ROWS)
+    first, second = (expit(X @ model.W + model.c).mean(axis=0) for X in (BINARY_ROWS, rows))
+    for _ in range(10):
+        step(trainer, rows, 0)
+    assert_allclose(trainer.hidden_mean, second + 0.95**10 * (first - second), atol=1e-5)
+
+
+def test_a_long_average_still_weights_iterates_by_the_eighth_power():
+    trainer, n_steps = make_trainer(random_binary(9, 4), BINARY_ROWS, averaging=True), 700
+    for t in range(1, n_steps + 1):
+        trainer.model.hidden_bias[...] = t / n_steps
+        step(trainer, BINARY_ROWS, 0)
+    assert_allclose(trainer.result().hidden_bias, 0.9, atol=0.01)  # The mean of t under t**8.
+
+
+def test_persistent_chains_start_at_the_data():
+    model, rows = random_binary(9, 4), np.tile(BINARY_ROWS, (1000, 1))
+    chains = make_trainer(model, rows, sampler="pcd").principle.chains
+    assert_allclose(chains.mean(axis=0), expit(rows @ model.W + model.c).mean(axis=0), atol=0.02)
+
+
+def test_the_reconstruction_error_is_in_the_rows_units():
+    model = random_gaussian(3, 4)
+    restored = model.b + model.hidden_probability(REAL_ROWS) @ model.W.T
+    error = make_trainer(model, REAL_ROWS).reconstruction_error(REAL_ROWS)
+    assert error == pytest.approx(np.mean((restored - REAL_ROWS) ** 2), rel=1e-5)
+
+
+def test_a_unit_with_a_large_weight_takes_smaller_steps():
+    model = oracle.Gaussian(np.array([[40.0], [1]]), np.zeros(2), np.array([-800.0]), np.ones(2))
+    trainer = make_trainer(model, rows := np.array([[0.0, 1], [40, 2], [41, 2]]))
+    gradient = gradient_of(trainer, rows)[:2]
+    step(trainer, rows, 0.1)
+    assert_allclose((trainer.result().weights - model.W).ravel(), gradient * [0.1 / 40, 0.1], 1e-2)

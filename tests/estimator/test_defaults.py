@@ -5,9 +5,11 @@ import pytest
 from helpers import (
     BITS,
     data_for,
+    untrained,
 )
 from sklearn import datasets
 from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import log_loss
 from sklearn.model_selection import train_test_split
 from sklearn.pipeline import make_pipeline
 
@@ -19,7 +21,9 @@ def test_digit_features(estimator):
     X, y = datasets.load_digits(return_X_y=True)
     X_train, X_test, y_train, y_test = train_test_split(X / 16, y, random_state=0)
     pipeline = make_pipeline(estimator(128, random_state=0), LogisticRegression(max_iter=1000))
-    assert pipeline.fit(X_train, y_train).score(X_test, y_test) >= 0.94
+    assert pipeline.fit(X_train, y_train).score(X_test, y_test) >= 0.95
+    # Random Gaussian features are 96% accurate too, but at a log-loss of 0.27.
+    assert log_loss(y_test, pipeline.predict_proba(X_test)) < 0.18
 
 
 def test_few_wide_rows_are_not_overfitted(estimator):
@@ -33,12 +37,14 @@ def test_a_last_batch_of_one_row_does_no_harm():
     rbm = BernoulliRBMInductive(12, max_iter=100, random_state=0)
     first, second = (rbm.fit(BITS[:n]).score(BITS[1400:]) for n in (1300, 1301))
     assert abs(first - second) < 1
+    assert second > -21.5  # Untrained: -24.9.
 
 
 def test_rows_sorted_by_class():
     X = BITS[np.argsort(datasets.load_digits().target, kind="stable")]
     rbm = BernoulliRBMInductive(12, random_state=0)
     assert rbm.fit(X).score(BITS) == pytest.approx(rbm.fit(BITS).score(BITS), abs=0.4)
+    assert rbm.score(BITS) > -20
 
 
 @pytest.mark.parametrize("chunk", [1, 5, 100, 500])
@@ -50,3 +56,5 @@ def test_a_stream_ends_near_fit(estimator, chunk):
         assert rbm.partial_fit(X[start : start + chunk]) is rbm
     reference = estimator(6, random_state=0).fit(X[:1000]).score(X[1000:])
     assert rbm.score(X[1000:]) > reference - 0.3
+    start = untrained(rbm).partial_fit(X[:1000])
+    assert rbm.score(X[1000:]) > start.score(X[1000:]) + 1

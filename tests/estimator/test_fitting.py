@@ -1,6 +1,7 @@
 """The options of ``fit`` and ``partial_fit``, and what happens when they fail."""
 
 import copy
+import warnings
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from helpers import (
     data_for,
     quick,
     random_gaussian,
+    untrained,
 )
 from numpy.testing import assert_allclose
 from scipy.special import expit
@@ -136,7 +138,9 @@ def test_settings_may_change_in_a_stream(estimator):
     rbm = quick(estimator, sampler="pcd").fit(X)
     before = rbm.score(X)
     for change in [{"n_chains": 7}, {"sampler": "pt"}, {"optimizer": "sgd"}, {"averaging": False}]:
+        weights = rbm.components_
         assert rbm.set_params(**change).partial_fit(X).score(X) > before - 0.2
+        assert np.abs(rbm.components_ - weights).max() > 1e-5
 
 
 @pytest.mark.filterwarnings("ignore:The model fits")  # A random model does fit badly.
@@ -260,3 +264,62 @@ def test_refusals(estimator, params, message):
 def test_from_parameters_refusals(estimator, arguments, params, message):
     with pytest.raises(ValueError, match=message):
         estimator.from_parameters(*arguments, **params)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"n_gibbs_steps": 2},
+        {"n_chains": 7},
+        {"n_temperatures": 3},
+        {"learning_rate": 0.001},
+        {"learning_rate_schedule": "linear"},
+        {"optimizer": "sgd"},
+        {"momentum": 0.5},
+        {"weight_decay": 0},
+        {"batch_size": 30},
+        {"shuffle": False},
+        {"centering": False},
+        {"averaging": False},
+        {"max_update_norm": 1e-4},
+    ],
+    ids=str,
+)
+def test_each_training_parameter_has_an_effect(estimator, change):
+    X, rbm = data_for(estimator), quick(estimator, sampler="pt", max_iter=3)
+    weights = rbm.fit(X).components_
+    assert np.abs(rbm.set_params(**change).fit(X).components_ - weights).max() > 1e-6
+
+
+def test_max_update_norm_is_relative_to_the_longest_row():
+    X, params = BITS[:100], {"max_iter": 1, "averaging": False, "optimizer": "sgd"}
+    start = untrained(quick(BernoulliRBMInductive)).fit(X).components_
+    rbm = quick(BernoulliRBMInductive, learning_rate=5, max_update_norm=1e-3, **params).fit(X)
+    longest = np.sqrt(X.sum(axis=1).max())
+    assert_allclose(np.linalg.norm(rbm.components_ - start, axis=1), 1e-3 * longest, rtol=1e-3)
+
+
+def test_validation_rows_are_held_out_and_then_join_in(batches):
+    rbm = BernoulliRBMInductive(2, validation_fraction=0.25, random_state=0)
+    with warnings.catch_warnings(action="ignore"):  # These rows have nothing to learn.
+        rbm.fit(np.eye(20))
+    seen = [set(rows.argmax(axis=1)) for rows, _ in batches]
+    assert len(set.union(*seen[:500])) == 15
+    assert len(seen[-1]) == 20
+
+
+@pytest.mark.parametrize(("optimizer", "factor"), [("sgd", 0.25), ("adam", 0.5)])
+def test_a_quarter_of_a_batch_takes_a_smaller_step(optimizer, factor):
+    def step(batch_size):
+        rbm = quick(BernoulliRBMInductive, 3, optimizer=optimizer, batch_size=batch_size)
+        return rbm.partial_fit(X).components_ - untrained(rbm).partial_fit(X).components_
+
+    X = BITS[:25, 18:22]
+    assert_allclose(step(100), factor * step(25), rtol=0.01, atol=1e-7)
+
+
+def test_a_streams_summary_spans_its_chunks():
+    rbm = quick(BernoulliRBMInductive, 2, max_iter=300).fit(X := np.repeat(np.eye(2), 100, 0))
+    rbm.partial_fit(X[:1])
+    assert_allclose(rbm._state.summary.hidden_mean, rbm.transform(X).mean(axis=0), atol=0.02)
+    assert np.ptp(rbm.transform(X), axis=0).max() > 0.5

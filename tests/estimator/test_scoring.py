@@ -71,6 +71,7 @@ def test_a_search_by_ais_finds_the_winner_by_enumeration(estimator):
         split = ShuffleSplit(1, test_size=0.3, random_state=0)
         search = GridSearchCV(rbm, {"learning_rate": np.logspace(-4, 1, 6)}, cv=split, refit=False)
         scores[partition] = search.fit(X).cv_results_["mean_test_score"]
+    assert np.nanmax(scores["exact"]) > scores["exact"][0] + 0.15  # The choice matters.
     assert scores["exact"][np.nanargmax(scores["ais"])] > np.nanmax(scores["exact"]) - 0.1
 
 
