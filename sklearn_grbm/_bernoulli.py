@@ -73,7 +73,7 @@ class BernoulliRBMInductive(BaseRBM):
     }
 
     _n_ones: np.ndarray
-    """The sum (n_features,) of all training rows seen so far."""
+    """The sum (n_features,) of the last fit's rows and all streamed since."""
 
     def __init__(
         self,

@@ -65,8 +65,9 @@ class GaussianBinaryRBM(BaseRBM):
         weights with a fifth of the units on, ``"melchior"`` the same weights with the paper's
         Eq. 37, and ``"normal"`` small weights and zero biases. In ``fit``, ``"auto"`` is ``"ica"``
         if the data are whitened, have at most 647 columns, and have at least 40 rows and two hidden
-        units per column. Otherwise it is ``"random"``, with one hidden unit set aside for each
-        two-valued column. A model started from ICA is no evidence that a GRBM finds the sources.
+        units per column. Otherwise it is ``"random"``. Unrotated two-valued columns with a sigma of
+        their own rule ICA out, and each get a hidden unit, up to half of all. A model started from
+        ICA is no evidence that a GRBM finds the sources.
     tau : float, default=0.01
         For ``init="melchior"``: the weight of each one-unit mixture component beside the all-off
         one.
@@ -121,7 +122,7 @@ class GaussianBinaryRBM(BaseRBM):
     _whitening: Whitening
     """The data map. Even with ``whiten=None`` it centres and scales, for float32's sake."""
     _moments: Moments | None = None
-    """Of all rows seen so far. None after ``from_parameters``, where the map stays fixed."""
+    """Of the first fit's rows and all streamed since. None after ``from_parameters``."""
     _has_two_valued_columns = False
     _discrete_columns: np.ndarray = np.empty(0, int)
     """The indices of the columns that are two-valued or mostly constant."""
@@ -229,7 +230,7 @@ class GaussianBinaryRBM(BaseRBM):
             self._whitening = self._fit_whitening(self._moments, old_columns)
             old, new_columns = self._state.training, self._whitening.columns
             if old and not np.array_equal(old_columns, new_columns):
-                # A column has begun to vary. The optimizer and the chains start anew.
+                # The set of varying columns has changed. The optimizer and the chains start anew.
                 rbm = gaussian.with_columns(old.rbm, old_columns, new_columns)
                 state = TrainingState(rbm, old.seed, old.n_updates, random=old.random)
                 self._state.training = state

@@ -61,7 +61,7 @@ def scores_in_user_units(log_density: RowFunction, whitening: Whitening, X: Matr
         white = whitening.forward(rows)
         return log_density(white) - whitening.residual_energy(rows, white) - whitening.log_volume()
 
-    return score_rows(on_chunk, X)
+    return score_rows(on_chunk, X, pad=False)
 
 
 class ICADensity(Transformer):

@@ -15,7 +15,7 @@ from .rbm import RBM
 from .samplers.chains import BaseDistribution, CollapsedChains
 
 MAX_ENUMERATED_UNITS = 12
-"""4,096 states a row cost about as much as the chains do."""
+"""Its 4,096 states are fewer than the 6,400 steps that a small model's chains take for a row."""
 
 _N_BURN_IN_STEPS, _N_KEPT_STEPS = 30, 70
 # A small model affords more chains: each row gets about 2**17 multiplications a step.

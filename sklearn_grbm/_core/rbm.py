@@ -109,7 +109,7 @@ class Units(ABC):
 
     def cost_per_state(self, n_hidden: int) -> int:
         """Return the time that ``enumeration`` takes for a state; ``log_z.py`` has the unit."""
-        return 100 * len(self.bias)  # About 30 ns for each unit that NumPy sums out.
+        return 100 * len(self.bias)  # Allows 30 ns for each unit that NumPy sums out.
 
     def enumeration(self, rbm: "RBM") -> Enumeration:
         """Return the states of that layer, with weights that sum to Z."""
@@ -147,7 +147,7 @@ class RBM:
 
     @property
     def n_hidden(self) -> int:
-        return len(self.hidden_bias)
+        return self.weights.shape[1]
 
     def hidden_logits(self, rows: np.ndarray) -> np.ndarray:
         """Return the logits (n_rows, n_hidden) of P(h = 1 | x)."""

@@ -156,10 +156,10 @@ class BaseRBM(Hyperparameters, Transformer, ABC):
                 f"n_components={n_hidden}, but the fitted model has {len(self.components_)} hidden "
                 "units. Call fit with warm_start=False to train a new model."
             )
-        elif self._state.checksum != self._checksum():  # The user has edited the model.
-            self._state.training = TrainingState(self._get_rbm(), self._state.seed)
 
-        state = self._state
+        self._state = state = replace(self._state)  # Its own, as the original must not change.
+        if not reset and state.checksum != self._checksum():  # The user has edited the model.
+            state.training = TrainingState(self._get_rbm(), state.seed)
         if reset or not streaming:  # Only partial_fit adds to the earlier record.
             state.n_rows_seen, self.history_ = 0, {name: [] for name in Epoch._fields}
         state.n_rows_seen += n_rows
@@ -279,7 +279,7 @@ class BaseRBM(Hyperparameters, Transformer, ABC):
         rows, mapped = self._check_input(X), self._mapped_rbm()
         mapped.data_map.check_scored(rows)
         clean = mapped.data_map.clean_for_score
-        return score_rows(lambda chunk: mapped.free_energy(clean(chunk)), rows)
+        return score_rows(lambda chunk: mapped.free_energy(clean(chunk)), rows, pad=True)
 
     def score_samples(self, X: ArrayLike) -> np.ndarray:
         """Compute the normalised log-density of each row, in nats and in the user's units.

@@ -14,7 +14,7 @@ from .._warnings import warn
 # A model must lose to independent columns by this many nats, and 3 standard errors, to be useless.
 _MARGIN, _MARGIN_PER_COLUMN, _N_STDERRS = 0.1, 0.01, 3
 _MIN_STREAM_ROWS, _N_STREAM_ROWS = 20, 64  # A stream is judged at every call, so on few rows.
-_N_FEATURE_ROWS, _MIN_FEATURE_RANGE = 256, 5e-7  # Below float32's resolution of a probability.
+_N_FEATURE_ROWS, _MIN_FEATURE_RANGE = 256, 5e-7  # A few float32 roundings of a probability.
 
 
 def max_useful_log_z(rbm: RBM, data: TrainingSet, seed: int, streaming: bool) -> float:
@@ -46,8 +46,8 @@ def check_fit(annealer: Annealer, data: TrainingSet, max_useful_log_z: float) ->
     """Warn if a quick lower bound on log Z proves the model useless, or its features constant."""
     # A quarter of the starts and half the steps of a score's bound, as every fit pays for it.
     warn_if_useless(mean_field_bound(annealer, n_starts=32, n_steps=8).log_z, max_useful_log_z)
-    rows = data.rows.sample(_N_FEATURE_ROWS, np.random.default_rng(annealer.seed))
-    features = expit(annealer.rbm.hidden_logits(rows.read(slice(None))))
+    rows = data.rows.sample(N_SUMMARY_ROWS, np.random.default_rng(annealer.seed))
+    features = expit(annealer.rbm.hidden_logits(rows.read(slice(_N_FEATURE_ROWS))))
     if len(features) > 1 and np.ptp(features, axis=0).max() < _MIN_FEATURE_RANGE:
         warn(
             "The features are all constant on the training rows. Check that the rows differ, "

@@ -10,11 +10,10 @@ _Method = TypeVar("_Method", bound=Callable[..., Any])
 
 
 def all_or_nothing(method: _Method) -> _Method:
-    """Run a fitting method on a copy, and take over its attributes only if it succeeds.
+    """Run a fitting method on a shallow copy, and take over its attributes only if it succeeds.
 
-    ``copy.copy`` goes through ``Transformer.__getstate__``, so the copy has records such as
-    ``_state`` of its own, but shares their arrays. The method may therefore set attributes and
-    fields freely, but must not write into an array.
+    The method may therefore set attributes freely, but must copy an array or a record before it
+    changes it.
     """
 
     @functools.wraps(method)

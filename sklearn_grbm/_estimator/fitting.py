@@ -24,7 +24,7 @@ from .state import FitState
 InitialRBM = Callable[[Settings, TrainingSet, int], RBM]
 """Makes the model that a run starts from, given a seed."""
 
-_MAX_VALIDATION_ROWS = 5000  # More would slow each check, and not change its verdict.
+_MAX_VALIDATION_ROWS = 5000  # Bounds the time of each check, and the rows that training loses.
 _RETRY_SLOWDOWN = 8  # An automatic rate that fails early is too high by far, not by a little.
 # Restarts end up close together, so they are compared on more rows and by longer AIS.
 _N_COMPARISON_ROWS, _N_COMPARISON_BETAS = 50_000, 1000

@@ -1,9 +1,10 @@
 """Converting the saved state of release 0.1.0 (format 1) to the current format.
 
-It works on plain data from end to end, so it depends on the two formats and on no class.
+It turns plain data into plain data, so it does not depend on the classes of the records.
 """
 
 import inspect
+import sys
 from typing import Any
 
 State = dict[str, Any]
@@ -15,9 +16,20 @@ A parameter that is not listed gets its default.
 """
 
 
+def alias_moved_modules() -> None:
+    """Let pickles find the public classes and functions that release 0.1.0 had in other modules."""
+    moved = {
+        "_core.annealing": "_core.partition.annealing",
+        "_fetch": "datasets._fetch",
+        "_gabor": "analysis._gabor",
+    }
+    for old, new in moved.items():
+        sys.modules[f"sklearn_grbm.{old}"] = sys.modules[f"sklearn_grbm.{new}"]
+
+
 def _record(name: str, fields: str, values: tuple[Any, ...]) -> State:
     """Name the parts of one of format 1's positional tuples."""
-    return {"type": name, **dict(zip(fields.split(), values, strict=True))}
+    return {"_record": name, **dict(zip(fields.split(), values, strict=True))}
 
 
 def _log_partition(values: tuple[Any, ...]) -> State:
@@ -32,7 +44,7 @@ def _training_state(old: State, units_type: str) -> State:
     weights, bias, hidden_bias, log_sigma = old["parameters"]
     units = _record(units_type, "bias dispersion", (bias, log_sigma))
     state = {
-        "type": "training_state",
+        "_record": "training_state",
         "rbm": _record("rbm", "visible weights hidden_bias", (units, weights, hidden_bias)),
     }
     renamed = {"n_optimized": "n_optimizer_updates", "activity": "hidden_mean"}
@@ -59,7 +71,7 @@ def _pop_fit_state(state: State) -> State:
     anchor = state.pop("_anchor")
     summary = anchor and _record("data_summary", "visible_mean hidden_mean hidden_states", anchor)
     return {
-        "type": "fit_state",
+        "_record": "fit_state",
         "seed": state.pop("_seed"),
         "n_rows_seen": state.pop("_n_rows_seen"),
         "max_row_norm": state.pop("_longest_row"),
@@ -73,19 +85,18 @@ def _pop_fit_state(state: State) -> State:
 
 def from_format_1(old: State, estimator_type: type) -> State:
     """Convert the state of any of the four estimators, fitted or not."""
-    renamed = {
-        "_whitening": "_whiten_method",
-        "_has_switches": "_has_two_valued_columns",
-        "_discrete": "_discrete_columns",
-    }
-    state = {renamed.get(name, name): value for name, value in old.items()}
-    if "_state" in state:
+    state = dict(old)
+    if "_has_switches" in state:  # A fitted GaussianBinaryRBM.
+        state["_whiten_method"] = state.pop("_whitening")
+        state["_has_two_valued_columns"] = state.pop("_has_switches")
+        state["_discrete_columns"] = state.pop("_discrete")
+        moments = state["_moments"]
+        state["_moments"] = moments and _record("moments", "n_rows mean scatter", moments)
+    if "_published" in state:  # Either fitted RBM.
         state["_state"] = _pop_fit_state(state)
     if "_frame" in state:
         fields = "mean scale columns matrix inverse matrix_log_det"
         state["_whitening"] = _record("whitening", fields, state.pop("_frame"))
-    if state.get("_moments") is not None:
-        state["_moments"] = _record("moments", "n_rows mean scatter", state["_moments"])
 
     for cls in estimator_type.__mro__:  # A user's subclass needs its parent's parameters.
         if cls.__module__.startswith("sklearn_grbm.") and "__init__" in vars(cls):

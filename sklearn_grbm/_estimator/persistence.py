@@ -1,7 +1,7 @@
 """The saved form of an estimator: arrays, built-in types and public estimators, and nothing else.
 
 A private record is saved as a dict of its fields, with its name from ``SAVED_TYPES`` under
-``"type"``. So classes can move or be renamed without breaking users' files. Changing a name in
+``"_record"``. So classes can move or be renamed without breaking users' files. Changing a name in
 that table or a record's fields changes the format: raise ``FORMAT_VERSION``, unless that has been
 done since the last release, and extend ``migration.py``.
 """
@@ -35,20 +35,22 @@ SAVED_TYPES: dict[type, str] = {
 }
 
 
+def is_record(value: Any) -> bool:
+    """Return whether a value is a record, or the saved form of one."""
+    return type(value) in SAVED_TYPES or (isinstance(value, dict) and "_record" in value)
+
+
 def to_plain(value: Any) -> Any:
     """Replace each record, at any depth of records and dicts, by a dict. Arrays are not copied."""
     if name := SAVED_TYPES.get(type(value)):
-        fields = value._asdict() if hasattr(value, "_asdict") else vars(value)
-        return {"type": name, **to_plain(fields)}
-    if isinstance(value, dict):
-        return {key: to_plain(item) for key, item in value.items()}
-    return value
+        value = {"_record": name, **(value._asdict() if hasattr(value, "_asdict") else vars(value))}
+    return {key: to_plain(item) for key, item in value.items()} if type(value) is dict else value
 
 
 def from_plain(value: Any) -> Any:
     """Undo ``to_plain``."""
-    if not isinstance(value, dict):
+    if type(value) is not dict:
         return value
-    fields = {key: from_plain(item) for key, item in value.items() if key != "type"}
+    fields = {key: from_plain(item) for key, item in value.items()}
     types = {name: record_type for record_type, name in SAVED_TYPES.items()}
-    return types[value["type"]](**fields) if "type" in value else fields
+    return types[fields.pop("_record")](**fields) if "_record" in fields else fields

@@ -19,18 +19,19 @@ from .state import FitState
 from .validation import check_value
 
 # BLAS rounds the edge of a matrix differently from its middle. So that a row's score does not
-# depend on the other rows, all blocks are padded to this size, which BLAS's tiles divide.
+# depend on the other rows, blocks can be padded to this size, a multiple of common tile sizes.
 _SCORE_BLOCK = 192
 
 
-def score_rows(function: RowFunction, X: Matrix) -> np.ndarray:
+def score_rows(function: RowFunction, X: Matrix, *, pad: bool) -> np.ndarray:
     """Return a float64 score (n_rows,) for each row, or name a row whose score is not finite."""
 
     def on_padded(chunk: np.ndarray) -> np.ndarray:
         return function(chunk[np.arange(_SCORE_BLOCK) % len(chunk)])[: len(chunk)]
 
+    on_chunk, n_rows = (on_padded, _SCORE_BLOCK) if pad else (function, None)
     with np.errstate(over="ignore", invalid="ignore"):
-        scores = map_rows(on_padded, X, np.float64, _SCORE_BLOCK)
+        scores = map_rows(on_chunk, X, np.float64, n_rows)
     if not np.isfinite(scores).all():
         raise ValueError(
             f"The score of row {np.isfinite(scores).argmin()} overflows float64. Check that X is "

@@ -5,11 +5,8 @@ from typing import Any
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags
 
-from . import persistence
 from .migration import from_format_1
-
-_RECORD_ATTRIBUTES = "_state", "_whitening", "_moments"
-"""The private attributes that hold records of ``persistence.SAVED_TYPES``."""
+from .persistence import FORMAT_VERSION, from_plain, is_record, to_plain
 
 
 class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
@@ -22,20 +19,17 @@ class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         return tags
 
     def __getstate__(self) -> dict[str, Any]:
-        state = {**super().__getstate__(), "_format_version": persistence.FORMAT_VERSION}
-        for name in state.keys() & _RECORD_ATTRIBUTES:
-            state[name] = persistence.to_plain(state[name])
-        return state
+        state = {**super().__getstate__(), "_format_version": FORMAT_VERSION}
+        return state | {name: to_plain(value) for name, value in state.items() if is_record(value)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         state = dict(state)
-        if (version := state.pop("_format_version")) > persistence.FORMAT_VERSION:
+        if (version := state.pop("_format_version")) > FORMAT_VERSION:
             raise ValueError(
                 f"This {type(self).__name__} was saved in format {version}, and this release of "
-                f"sklearn_grbm reads formats up to {persistence.FORMAT_VERSION}. Upgrade it."
+                f"sklearn_grbm reads formats up to {FORMAT_VERSION}. Upgrade sklearn_grbm."
             )
         if version == 1:
             state = from_format_1(state, type(self))
-        for name in state.keys() & _RECORD_ATTRIBUTES:
-            state[name] = persistence.from_plain(state[name])
+        state |= {name: from_plain(value) for name, value in state.items() if is_record(value)}
         super().__setstate__(state)

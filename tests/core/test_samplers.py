@@ -109,3 +109,12 @@ def test_the_hottest_chains_have_the_datas_hidden_means():
     gradient_of(trainer, rows)
     hottest = trainer.principle.chains[-len(rows) :]
     assert_allclose(hottest.mean(axis=0), trainer.hidden_mean, atol=0.03)
+
+
+@pytest.mark.parametrize(("model", "sampler"), [case for case in CASES if "cd" not in case.values])
+def test_persistent_chains_reach_the_model_one_step_at_a_time(model, sampler):
+    trainer, rows = settled_trainer(model, sampler, n_gibbs_steps=1)
+    trainer.principle.chains[...] = 0
+    for _ in range(60):
+        gradient_of(trainer, rows)
+    assert_drawn_from(trainer.principle.chains[: len(rows)], oracle.hidden_distribution(model))

@@ -323,3 +323,17 @@ def test_a_streams_summary_spans_its_chunks():
     rbm.partial_fit(X[:1])
     assert_allclose(rbm._state.summary.hidden_mean, rbm.transform(X).mean(axis=0), atol=0.02)
     assert np.ptp(rbm.transform(X), axis=0).max() > 0.5
+
+
+def test_a_failed_call_changes_nothing_in_a_subclass_that_copies_itself(estimator):
+    class Shallow(estimator):
+        def __copy__(self):
+            twin = object.__new__(type(self))
+            twin.__dict__.update(self.__dict__)
+            return twin
+
+    X = data_for(estimator)
+    rbm, untouched = (quick(Shallow).fit(X) for _ in range(2))
+    with pytest.raises(ValueError, match="diverged"):
+        rbm.set_params(learning_rate=1e10).partial_fit(X)
+    assert_same_model(rbm.set_params(learning_rate="auto").partial_fit(X), untouched.partial_fit(X))

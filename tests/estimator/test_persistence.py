@@ -20,8 +20,8 @@ from numpy.testing import assert_allclose
 from saved.write import answers
 from sklearn.base import clone
 
-from sklearn_grbm import GaussianBinaryRBM, LogPartition
-from sklearn_grbm._estimator import migration, persistence
+from sklearn_grbm import BernoulliRBMInductive, GaussianBinaryRBM, LogPartition
+from sklearn_grbm._estimator import migration, persistence, transformer
 
 SAVED = Path(__file__).parents[1] / "saved"
 FILES = sorted(SAVED.glob("format_*/*.pickle"))
@@ -55,6 +55,7 @@ def leaves_of(value):
         yield from leaves_of(item)
 
 
+@pytest.mark.filterwarnings("ignore::sklearn_grbm.LikelihoodWarning")
 def test_a_saved_model_holds_plain_state_and_no_rows(estimator):
     sizes = []
     for n_rows in (2000, 8000):
@@ -74,7 +75,7 @@ def test_a_saved_model_holds_plain_state_and_no_rows(estimator):
 
 def test_a_file_from_a_later_format_is_refused(estimator, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(persistence, "FORMAT_VERSION", 99)
+        patch.setattr(transformer, "FORMAT_VERSION", 99)
         saved = pickle.dumps(estimator())
     with pytest.raises(ValueError, match=r"format 99.*Upgrade"):
         pickle.loads(saved)
@@ -146,3 +147,18 @@ def test_each_later_parameter_has_a_chosen_value_for_format_1(name):
     content = load(SAVED / "format_1" / f"{name}.pickle")
     added = content["model"].get_params().keys() - content["params"].keys()
     assert added == migration.FORMAT_1_BEHAVIOUR.get(type(content["model"]).__name__, {}).keys()
+
+
+def test_pickles_find_the_public_functions_that_have_moved():
+    names = [("_gabor", "fit_gabors"), ("_fetch", "fetch_silhouettes")]
+    pickles = [f"csklearn_grbm.{module}\n{name}\n.".encode() for module, name in names]
+    code = f"import pickle; print(*(pickle.loads(saved).__name__ for saved in {pickles}))"
+    printed = subprocess.check_output([sys.executable, "-c", code], text=True)
+    assert printed.split() == [name for _, name in names]
+
+
+def test_a_users_own_attributes_are_saved_as_they_are():
+    own = {"_state": {"type": "mine"}, "_moments": (1, 2), "_whitening": "mine"}
+    rbm = BernoulliRBMInductive.__new__(BernoulliRBMInductive)
+    rbm.__setstate__({"_format_version": 1, **own})
+    assert own.items() <= vars(pickle.loads(pickle.dumps(rbm))).items()

@@ -16,7 +16,8 @@ from .source_model import MAX_UNITS_PER_SOURCE, fit_source_model
 FindRotation = Callable[[np.ndarray, int], np.ndarray]
 """ICA: takes white rows (n_rows, rank) and a seed, and returns the unmixing (rank, rank)."""
 
-# ICA needs 40 rows per column, and gains little past 250 per column or 10,000, whichever is more.
+# ICA estimates a square matrix, so its rows must grow with the columns. It is chosen from 40 rows
+# per column, and uses up to 250 per column or 10,000, whichever is more.
 _MIN_ROWS_PER_COLUMN, _AMPLE_ROWS_PER_COLUMN, _AMPLE_ROWS = 40, 250, 10_000
 _MAX_SAMPLE_SIZE = 2**24  # Numbers that ICA may hold: 64 MB of float32.
 _MAX_VARIANCE_RATIO = 4  # Rows count as white if all variances are within this factor of 1.

@@ -14,7 +14,7 @@ from ..enumeration import all_states
 from ..units.gaussian import SIGMA_FLOOR
 
 MAX_UNITS_PER_SOURCE = 8
-"""Each source's likelihood sums over 2**8 states. More pairs would lie beyond any data."""
+"""Each source's likelihood sums over all states of its units, so each more doubles the cost."""
 
 _N_BINS = 128
 _UNUSED_BIAS = -1e3  # Keeps a unit off for good.

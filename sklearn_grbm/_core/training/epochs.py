@@ -25,7 +25,7 @@ SCHEDULES: dict[str, Callable[[float], float]] = {
 }
 """The factor on the learning rate, as progress goes from 0 to 1."""
 
-_UPDATES_PER_DIVERGENCE_CHECK = 256  # A check costs about as much as an update.
+_UPDATES_PER_DIVERGENCE_CHECK = 256  # A check reads every parameter, so it is kept rare.
 _N_RECONSTRUCTED_ROWS = 32  # Few, as an epoch may be a single update.
 
 

@@ -12,7 +12,7 @@ from ..partition.log_z import rough_log_z
 from ..partition.summary import DataSummary
 from ..rbm import RBM, Units
 
-# The smallest AIS that still tells good models from bad.
+# A short AIS run, as it is repeated often. Comparisons allow for the error that it reports.
 _N_ROUGH_CHAINS, _N_ROUGH_BETAS = 32, 32
 
 
