@@ -138,3 +138,11 @@ def test_a_unit_with_a_large_weight_takes_smaller_steps():
     gradient = gradient_of(trainer, rows)[:2]
     step(trainer, rows, 0.1)
     assert_allclose((trainer.result().weights - model.W).ravel(), gradient * [0.1 / 40, 0.1], 1e-2)
+
+
+def test_sigma_stops_at_its_floor_unless_it_began_below():
+    model = oracle.Gaussian(np.zeros((2, 1)), np.zeros(2), np.zeros(1), np.array([1, 0.01]))
+    trainer = make_trainer(model, rows := np.zeros((3, 2)))
+    for _ in range(20):
+        step(trainer, rows, 0.5)
+    assert_allclose(np.exp(trainer.result().visible.dispersion), [0.05, 0.01], rtol=1e-5)

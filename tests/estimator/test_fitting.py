@@ -286,9 +286,9 @@ def test_from_parameters_refusals(estimator, arguments, params, message):
     ids=str,
 )
 def test_each_training_parameter_has_an_effect(estimator, change):
-    X, rbm = data_for(estimator), quick(estimator, sampler="pt", max_iter=3)
+    X, rbm = data_for(estimator), quick(estimator, sampler="pt", max_iter=30)
     weights = rbm.fit(X).components_
-    assert np.abs(rbm.set_params(**change).fit(X).components_ - weights).max() > 1e-6
+    assert np.abs(rbm.set_params(**change).fit(X).components_ - weights).max() > 1e-4
 
 
 def test_max_update_norm_is_relative_to_the_longest_row():
