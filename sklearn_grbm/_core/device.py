@@ -57,12 +57,13 @@ class DeviceUnits(ABC):
         return nullcontext()
 
     def dispersion_gradient(
-        self, squares: Array, weights: Array, weight_gradient: Array, out: Self, *, from_means: bool
+        self, squares: Array, weights: Array, weight_gradient: Array, out: Self, from_means: bool
     ) -> None:
         """Write the log-likelihood gradient ``out.dispersion``, given that of W and ``out.bias``.
 
-        ``squares`` (n_visible,) is the mean of v**2 over the data, less that over the model.
-        If ``from_means``, the model's term is E[v | h]**2, and so lacks the conditional variance.
+        ``squares`` (n_visible,) is the mean of v**2 over the data, less that over the model, and
+        may be overwritten. If ``from_means``, the model's term is E[v | h]**2, and so lacks the
+        conditional variance.
         """
 
 

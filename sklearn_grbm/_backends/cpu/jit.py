@@ -151,7 +151,10 @@ def normal_pair(radius_key: uint64, angle_key: uint64, index: int) -> tuple[floa
 
 def aligned_zeros(*shape: int) -> np.ndarray:
     """Allocate float32 zeros that start on a 64-byte cache line, where wide loads are fastest."""
-    return aligned_scratch.py_func(math.prod(shape)).reshape(shape)
+    size = math.prod(shape)
+    raw = np.zeros(size + 16, float32)
+    start = -raw.ctypes.data % 64 // 4
+    return raw[start : start + size].reshape(shape)
 
 
 @kernel

@@ -43,6 +43,6 @@ class MaximumLikelihood(Principle):
         backend.scale_rows(hidden, weight, out.hidden_bias)
         backend.column_moments(visible, weight, out.visible.bias, self._squares)
         matmul = backend.xp.matmul if from_means else units.matmul
-        matmul(visible.T, hidden, out=out.weights)
-        parts = self._squares, self.model.weights, out.weights, out.visible
-        units.dispersion_gradient(*parts, from_means=from_means)
+        matmul(visible.T, hidden, out.weights)
+        weights = self.model.weights
+        units.dispersion_gradient(self._squares, weights, out.weights, out.visible, from_means)

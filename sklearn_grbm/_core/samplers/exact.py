@@ -36,5 +36,5 @@ class Exact(Sampler):
             hidden += model.hidden_bias
             log_weight = self.backend.softplus_sum(hidden) + states @ model.visible.bias
             self.backend.sigmoid(hidden, self._no_bias)
-        weight[...] = xp.exp(xp.clip(log_weight - log_weight.max(), _MIN_LOG_WEIGHT, 0))
+        weight[...] = xp.exp(xp.maximum(log_weight - log_weight.max(), _MIN_LOG_WEIGHT))
         weight /= -weight.sum()

@@ -1,6 +1,6 @@
 """Rules that turn a gradient into an update, in place."""
 
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 from ..._backends import Array, Backend
 from ..device import DeviceRBM
@@ -43,7 +43,7 @@ class SGD:
         self.momentum = context.settings.momentum
         self.backend, self._rate_factor = model.backend, fraction**self.batch_exponent
         self._rate = self.backend.zeros(1)
-        self._scalars = self._rate, fraction, self.momentum, self.second_moment_rate
+        scalars = self._rate, fraction, self.momentum, self.second_moment_rate
         velocity, second_moment = self.backend.zeros(2, len(model.flat))
         self.buffers = {"velocity": velocity} if self.momentum else {}
         self.buffers |= {"second_moment": second_moment} if self.second_moment_rate else {}
@@ -52,8 +52,11 @@ class SGD:
         n_weights = model.n_visible * model.n_hidden
         weights = [flat[:n_weights].reshape(model.weights.shape) for flat in flats]
         vectors = [flat[n_weights:].reshape(1, -1) for flat in flats]
-        no_correction = Correction.zeros(self.backend, 1, len(model.vectors))
-        self._parts = (weights, extra), (vectors, no_correction)
+        none = Correction.zeros(self.backend, 1, len(model.vectors))
+        self._calls: list[tuple[Any, ...]] = [
+            (gradient, values, *correction, *moments, *scalars)
+            for (gradient, values, *moments), correction in [(weights, extra), (vectors, none)]
+        ]
 
     def _bias_correction(self, n_updates: int) -> float:
         return 1.0
@@ -64,9 +67,8 @@ class SGD:
 
     def update(self) -> None:
         """Overwrite the gradient with the step to take."""
-        for (gradient, values, velocity, second_moment), (left, right) in self._parts:
-            arrays = gradient, values, left, right, velocity, second_moment
-            self.backend.optimizer_step(*arrays, *self._scalars)
+        for arguments in self._calls:
+            self.backend.optimizer_step(*arguments)
 
 
 class Adam(SGD):

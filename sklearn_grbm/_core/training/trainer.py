@@ -51,6 +51,7 @@ class Trainer:
         self.optimizer = OPTIMIZERS[settings.optimizer](context, self.gradient, correction)
 
         self._average_rate = backend.zeros(1)
+        self._max_norm = backend.zeros(rbm.n_hidden) + (settings.max_update_norm or 0)
         self._hidden_mean_rate = backend.zeros(1) + _HIDDEN_MEAN_RATE * batch_fraction
         factors = units.learning_rate_factors(rbm.weights)
         self._weight_rates = backend.from_numpy(factors[:, None]) if (factors < 1).any() else None
@@ -109,9 +110,9 @@ class Trainer:
         step.vectors *= self._vector_rates
         if self._weight_rates is not None:
             step.weights *= self._weight_rates
-        if (limit := settings.max_update_norm) is not None:
+        if settings.max_update_norm is not None:
             norms = xp.sqrt(backend.column_dots(step.weights, step.weights))
-            step.weights *= limit / xp.maximum(norms, limit)
+            step.weights *= self._max_norm / xp.maximum(norms, self._max_norm)
         self.parametrization.apply_step(step)
         xp.maximum(units.dispersion, self._min_dispersion, out=units.dispersion)
 

@@ -150,13 +150,12 @@ class DeviceGaussianUnits(DeviceUnits):
         return beta**0.5
 
     def dispersion_gradient(
-        self, squares: Array, weights: Array, weight_gradient: Array, out: Self, *, from_means: bool
+        self, squares: Array, weights: Array, weight_gradient: Array, out: Self, from_means: bool
     ) -> None:
         """The gradient by log sigma is the data's mean of ``v (v - b - W.h)`` less the model's."""
-        out.dispersion[...] = squares - self.bias * out.bias
-        out.dispersion -= self.backend.row_dots(weights, weight_gradient)
-        if from_means:
-            out.dispersion -= 1
+        squares -= self.bias * out.bias
+        squares -= self.backend.row_dots(weights, weight_gradient)
+        out.dispersion[...] = squares - 1 if from_means else squares
 
 
 # Initialisations, for data with zero mean and about unit variance
