@@ -1,7 +1,8 @@
 """Save models with the installed release, beside what they answered: python write.py FOLDER
 
-Run it once for each format, with the release that introduced the format. Never replace a folder:
-its files stand for those that users have. It uses only the public interface of release 0.1.0.
+Each format has a folder. Write the newest again whenever that format changes before its release.
+Never replace a released one: its files stand for those that users have. This script uses only the
+public interface of release 0.1.0.
 """
 
 import copy
