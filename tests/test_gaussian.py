@@ -45,9 +45,9 @@ def test_laplace_columns(params, init):
 def test_features_of_raw_tables(load):
     pipeline = make_pipeline(GaussianBinaryRBM(random_state=0), LogisticRegression(max_iter=1000))
     measures = ["accuracy", "neg_log_loss"]
-    scores = cross_validate(pipeline, *load(return_X_y=True), scoring=measures, cv=3)
+    scores = cross_validate(pipeline, *load(return_X_y=True), scoring=measures)
     assert scores["test_accuracy"].mean() >= 0.96
-    assert scores["test_neg_log_loss"].mean() > -0.12  # Random features give -0.14 to -0.26.
+    assert scores["test_neg_log_loss"].mean() > -0.12  # Random features do not reach this.
 
 
 @pytest.mark.filterwarnings("ignore::sklearn_grbm.LikelihoodWarning")

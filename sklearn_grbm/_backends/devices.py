@@ -9,14 +9,9 @@ from typing import Any
 from .cpu.backend import CPUBackend
 from .interface import Backend
 
+DEVICE_NAMES = re.compile(r"cpu|torch:cpu|cuda(:(0|[1-9][0-9]*))?")
+
 _REMEDY = "or use device='cpu'; a fitted model keeps its parameters under set_params(device='cpu')."
-
-
-def check_device(device: object) -> str:
-    """Return the name of a device, or raise a ValueError if it is none."""
-    if isinstance(device, str) and re.fullmatch(r"cpu|torch:cpu|cuda(:(0|[1-9][0-9]*))?", device):
-        return str(device)
-    raise ValueError(f"device must be 'cpu', 'cuda', 'cuda:N' or 'torch:cpu'; got {device!r}.")
 
 
 def _reopen_in_worker(backend: Any) -> tuple[Any, ...]:

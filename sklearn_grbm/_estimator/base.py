@@ -9,7 +9,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
-from .._backends import check_device
 from .._core.data.maps import DataMap
 from .._core.data.rows import Matrix, RowFunction, map_rows
 from .._core.partition.annealing import LogPartition
@@ -201,7 +200,6 @@ class BaseRBM(Hyperparameters, Transformer, ABC):
         """Make a fitted estimator. ``attributes`` are those that ``_training_set`` would set."""
         self = cls(**{"n_components": rbm.n_hidden, **params})
         validation.check_parameters(self, self._rules)
-        check_device(self.device)
         if self.n_components != rbm.n_hidden:
             raise ValueError(
                 f"n_components={self.n_components}, but components has {rbm.n_hidden} rows."

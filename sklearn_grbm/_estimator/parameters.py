@@ -3,11 +3,11 @@
 from numbers import Integral
 from typing import Annotated, Any
 
-from .._backends import Backend, check_device, get_backend
+from .._backends import DEVICE_NAMES, Backend, get_backend
 from .._core.rbm import Units
 from .._core.training.epochs import SCHEDULES
 from .._core.training.optimizers import OPTIMIZERS
-from .validation import BOOLEAN, COUNT, N_JOBS, POSITIVE, Number, Rule
+from .validation import BOOLEAN, COUNT, N_JOBS, POSITIVE, Number, Pattern, Rule, check_value
 
 LIKELIHOOD_PRINCIPLES = {"ml": "auto", "sml": "pcd", "cd": "cd"}
 """The names of maximum likelihood, each with the sampler that it implies."""
@@ -43,13 +43,14 @@ class Hyperparameters:
     partition: Annotated[str, ("auto", "exact", "ais")]
     ais_chains: Annotated[int, (_TWO_OR_MORE,)]
     ais_steps: Annotated[int | str, ("auto", _TWO_OR_MORE)]
-    device: str
+    device: Annotated[str, (Pattern(DEVICE_NAMES, "'cpu', 'cuda', 'cuda:N' or 'torch:cpu'"),)]
     n_jobs: Annotated[int | None, N_JOBS]
     verbose: Annotated[int, (*BOOLEAN, Number(0, kind=Integral))]
     random_state: Any
 
     def _backend(self) -> Backend:
-        return get_backend(check_device(self.device))
+        check_value("device", self.device, SHARED_RULES["device"])
+        return get_backend(str(self.device))
 
 
 SHARED_RULES: dict[str, Rule] = {

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .._backends import check_device
 from .._core.data.rows import Matrix, RowFunction, map_rows
 from .._core.partition import log_z
 from .._core.partition.annealing import Annealer, LogPartition
@@ -54,8 +53,7 @@ class Distribution:
 
     def __post_init__(self) -> None:
         """Check the parameters used here, as they may have been set after ``fit``."""
-        check_device(self.params.device)
-        for name in ("partition", "ais_chains", "ais_steps", "n_jobs"):
+        for name in ("partition", "ais_chains", "ais_steps", "device", "n_jobs"):
             check_value(name, getattr(self.params, name), SHARED_RULES[name])
 
     def log_partition(self, method: str | None) -> LogPartition:

@@ -1,6 +1,7 @@
 """Checks of arguments and of input rows, with errors that name the culprit."""
 
 import math
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from numbers import Integral, Real
@@ -36,7 +37,21 @@ class Number:
         return f"{noun} in {self.ends[0]}{self.low:g}, {self.high:g}{self.ends[1]}"
 
 
-Rule = tuple[Number | str | bool | None, ...]
+@dataclass(frozen=True)
+class Pattern:
+    """A string that matches an expression in full."""
+
+    expression: re.Pattern[str]
+    description: str
+
+    def admits(self, value: Any) -> bool:
+        return isinstance(value, str) and bool(self.expression.fullmatch(value))
+
+    def __repr__(self) -> str:
+        return self.description
+
+
+Rule = tuple[Number | Pattern | str | bool | None, ...]
 """The alternatives that a parameter may take."""
 
 COUNT = Number(1, kind=Integral)
@@ -49,7 +64,7 @@ def check_value(name: str, value: Any, rule: Rule) -> None:
     """Raise a ValueError that lists the alternatives, unless the value is one of them."""
     plain = value.item() if isinstance(value, np.generic) else value
     for option in rule:
-        if isinstance(option, Number):
+        if isinstance(option, Number | Pattern):
             if option.admits(plain):
                 return
         elif isinstance(plain, type(option)) and plain == option:

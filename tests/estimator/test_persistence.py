@@ -55,7 +55,6 @@ def leaves_of(value):
         yield from leaves_of(item)
 
 
-@pytest.mark.filterwarnings("ignore::sklearn_grbm.LikelihoodWarning")
 def test_a_saved_model_holds_plain_state_and_no_rows(estimator):
     sizes = []
     for n_rows in (2000, 8000):
@@ -121,6 +120,7 @@ def test_a_saved_log_z_is_not_computed_again(path, monkeypatch):
 def test_further_files_of_format_1(path):
     rbm, X, scores = load(path)
     assert_allclose(rbm.score_samples(X), scores, rtol=1e-10)
+    assert set(rbm.get_params()) == set(type(rbm)().get_params())
     assert rbm.partial_fit(X).score(X) == pytest.approx(np.mean(scores), abs=0.3)
 
 

@@ -48,7 +48,7 @@ def test_every_parameter_is_documented_and_checked(estimator):
     names = list(inspect.signature(estimator).parameters)
     section = inspect.getdoc(estimator).split("\nAttributes\n")[0]
     assert re.findall(r"^(\w+) : ", section, re.MULTILINE) == names
-    assert set(estimator._rules) == set(names) - {"random_state", "device"}  # Checked by use.
+    assert set(estimator._rules) == set(names) - {"random_state"}
 
 
 def test_every_cell_of_a_principle_by_sampler_grid_fits(estimator):
