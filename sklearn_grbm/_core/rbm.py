@@ -90,7 +90,7 @@ class Units(ABC):
         """Return a model with random weights, from which training can start."""
 
     def dispersion_limits(self) -> tuple[float, float]:
-        """Return the floor that training holds ``dispersion`` at, and the value of divergence."""
+        """Return the floor of ``dispersion``, and the value above which training has diverged."""
         return -np.inf, np.inf
 
     def learning_rate_factors(self, weights: np.ndarray) -> np.ndarray:
@@ -108,11 +108,11 @@ class Units(ABC):
         return n_hidden
 
     def cost_per_state(self, n_hidden: int) -> int:
-        """Return the time that ``enumeration`` takes for a state; ``log_z.py`` has the unit."""
+        """Return the time that ``enumeration`` takes for a state, in thirds of a nanosecond."""
         return 100 * len(self.bias)  # Allows 30 ns for each unit that NumPy sums out.
 
     def enumeration(self, rbm: "RBM") -> Enumeration:
-        """Return the states of that layer, with weights that sum to Z."""
+        """Return the states of the layer that an exact sum lists, with weights that sum to Z."""
 
         def log_weights(high: np.ndarray, low: np.ndarray) -> np.ndarray:
             return np.array([rbm.log_hidden_marginal(half + low) for half in high])

@@ -156,7 +156,7 @@ class BaseRBM(Hyperparameters, Transformer, ABC):
                 "units. Call fit with warm_start=False to train a new model."
             )
 
-        self._state = state = replace(self._state)  # Its own, as the original must not change.
+        self._state = state = replace(self._state)  # A copy, which a failed call discards.
         if not reset and state.checksum != self._checksum():  # The user has edited the model.
             state.training = TrainingState(self._get_rbm(), state.seed)
         if reset or not streaming:  # Only partial_fit adds to the earlier record.

@@ -10,7 +10,7 @@ from .._core.training.training_set import TrainingSet
 from .parameters import LIKELIHOOD_PRINCIPLES, Hyperparameters
 from .state import FitState
 
-_MAX_EXACT_UNITS = 8  # Its 256 states are of the order of the 100 chains that they replace.
+_MAX_EXACT_UNITS = 8  # 2**8 states are not many more than the default 100 chains.
 _MAX_CHAINS = 1000  # A very large batch does not need as many chains.
 
 # Adam moves each weight by about the rate, and the moves of many units add up. So its rate falls

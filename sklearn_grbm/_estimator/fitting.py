@@ -58,6 +58,7 @@ class _Restarts:
     n_init: int
 
     def _run(self, seed: int) -> TrainingResult | DivergenceError:
+        # The start must not see the validation rows.
         seen = replace(self.data, rows=self.split.train) if self.split else self.data
         # With one BLAS thread, the result is the same in a worker as in the parent process.
         with serial_blas() if self.n_init > 1 else nullcontext():

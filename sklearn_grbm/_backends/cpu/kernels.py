@@ -180,20 +180,21 @@ def optimizer_step(
     second_rate: float,
 ) -> None:
     prefer_wide_vectors()
-    size, gain, decay, newest = rate[0], float32(scale), float32(momentum), float32(second_rate)
+    step_size = rate[0]
+    scale32, momentum32, second_rate32 = float32(scale), float32(momentum), float32(second_rate)
     for n in range(gradient.shape[0]):
         a, b = left[0, n], left[1, n]
         for k in range(gradient.shape[1]):
             value = gradient[n, k] - a * right[0, k] - b * right[1, k] + right[2, k] * values[n, k]
-            value = ZERO if abs(value) < _NEGLIGIBLE else gain * value
-            step = size
-            if newest > 0:  # The compiler moves both tests out of the loop.
+            value = ZERO if abs(value) < _NEGLIGIBLE else scale32 * value
+            step = step_size
+            if second_rate32 > 0:  # The compiler moves both tests out of the loop.
                 old = second_moment[n, k]
-                square = old + newest * (value * value + _EPSILON_SQUARED - old)
+                square = old + second_rate32 * (value * value + _EPSILON_SQUARED - old)
                 second_moment[n, k] = square
-                step = size / np.sqrt(square)
-            if decay > 0:
-                value += decay * velocity[n, k]
+                step = step_size / np.sqrt(square)
+            if momentum32 > 0:
+                value += momentum32 * velocity[n, k]
                 velocity[n, k] = ZERO if abs(value) < _NEGLIGIBLE else value
             gradient[n, k] = step * value
 

@@ -68,12 +68,13 @@ class TritonBackend(TorchBackend):
         self._weigh_rows(values, weight, total, total, in_place=True)
 
     def add_and_project(self, matrix: Tensor, *arguments: Tensor) -> None:
-        (height, width), inputs, outputs = matrix.shape, arguments[:3], arguments[3:]
+        *inputs, column_sums, row_sums, growth = arguments
+        height, width = matrix.shape
         down, across = cdiv(height, _TILE["ROWS"]), cdiv(width, _TILE["COLUMNS"])
         parts = self._empty(down, width), self._empty(across, height), self._empty(down, width)
         arrays = matrix, *inputs, *parts
         self.launch(kernels.add_and_project, down * across, *arrays, height, width, **_TILE)
-        for part, total in zip(parts, outputs, strict=True):
+        for part, total in zip(parts, (column_sums, row_sums, growth), strict=True):
             torch.sum(part, 0, out=total)
 
     def optimizer_step(self, gradient: Tensor, *arguments: Any) -> None:

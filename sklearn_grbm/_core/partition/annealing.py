@@ -149,10 +149,10 @@ class Annealer:
             log_weights, step_std = self._anneal(chains, betas[::-1], rng)
             return _BlockResult(log_weights, step_std[::-1], hidden)
 
-    def _combine(self, blocks: list[_BlockResult], method: str) -> AISRun:
+    def _combine(self, blocks: list[_BlockResult], method: str, base_log_z: float) -> AISRun:
         """The mean weight estimates Z / Z_base going forward, and its inverse in reverse."""
         log_weights = np.concatenate([block.log_weights for block in blocks])
-        n_chains, base_log_z, is_forward = len(log_weights), self._base_log_z(), method == "ais"
+        n_chains, is_forward = len(log_weights), method == "ais"
         log_mean = float(logsumexp(log_weights) - np.log(n_chains))
         relative = np.exp(log_weights - log_mean)
         rounding = _RELATIVE_ROUNDING * (abs(log_mean) + abs(base_log_z))
@@ -169,5 +169,5 @@ class Annealer:
         """Estimate log Z over the rising schedule ``betas``, by each of "ais" and "reverse_ais"."""
         firsts = range(0, self.n_chains, _CHAINS_PER_BLOCK)
         jobs = [delayed(self._run_block)(betas, name, i) for name in methods for i in firsts]
-        blocks = iter(Parallel(self.n_jobs)(jobs))
-        return [self._combine([next(blocks) for _ in firsts], name) for name in methods]
+        blocks, base_log_z = iter(Parallel(self.n_jobs)(jobs)), self._base_log_z()
+        return [self._combine([next(blocks) for _ in firsts], name, base_log_z) for name in methods]

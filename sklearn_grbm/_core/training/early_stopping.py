@@ -29,7 +29,8 @@ class EarlyStopping:
         self._data, self._validation = trainer.data, validation
         self._patience, self._first_update = trainer.settings.n_iter_no_change, trainer.n_updates
         self._best: RoughScores | None = None
-        self._last_check = self._n_worse = 0  # Its update number; worse checks in a row.
+        self._last_check = 0  # Updates from the start of this run to the latest check.
+        self._n_worse = 0  # Checks in a row that were clearly worse than the best.
         self.check(trainer, n_epochs=0)
 
     def is_due(self, trainer: Trainer) -> bool:

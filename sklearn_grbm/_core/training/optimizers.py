@@ -38,7 +38,9 @@ class SGD:
     second_moment_rate = 0.0
     """The weight of the newest squared gradient in their running mean; 0 if none is kept."""
 
-    def __init__(self, context: TrainerContext, gradient: DeviceRBM, extra: Correction) -> None:
+    def __init__(
+        self, context: TrainerContext, gradient: DeviceRBM, correction: Correction
+    ) -> None:
         model, fraction = context.model, context.batch_fraction
         self.momentum = context.settings.momentum
         self.backend, self._rate_factor = model.backend, fraction**self.batch_exponent
@@ -52,10 +54,11 @@ class SGD:
         n_weights = model.n_visible * model.n_hidden
         weights = [flat[:n_weights].reshape(model.weights.shape) for flat in flats]
         vectors = [flat[n_weights:].reshape(1, -1) for flat in flats]
-        none = Correction.zeros(self.backend, 1, len(model.vectors))
+        no_correction = Correction.zeros(self.backend, 1, len(model.vectors))
+        # The arguments of `optimizer_step`, assembled once as they are the same at every update.
         self._calls: list[tuple[Any, ...]] = [
-            (gradient, values, *correction, *moments, *scalars)
-            for (gradient, values, *moments), correction in [(weights, extra), (vectors, none)]
+            (*weights[:2], *correction, *weights[2:], *scalars),
+            (*vectors[:2], *no_correction, *vectors[2:], *scalars),
         ]
 
     def _bias_correction(self, n_updates: int) -> float:

@@ -36,15 +36,16 @@ class Trainer:
         # An epoch is cut into batches of one size, so that the last is not left tiny.
         self.n_batches = math.ceil(len(data.rows) / settings.batch_size)
         self.batch_size = math.ceil(len(data.rows) / self.n_batches)
-        batch_fraction = self.batch_size / settings.batch_size if settings.streaming else 1.0
+        fraction = self.batch_size / settings.batch_size if settings.streaming else 1.0
 
         self._initial = rbm
         self.model, self.gradient = rbm.on_device(backend), rbm.on_device(backend)
         self.average = rbm.on_device(backend) if settings.averaging else None
         self.random = backend.random_stream(self.seed)
         self.hidden_mean = backend.zeros(rbm.n_hidden)
-        batch, means = (self.batch_size, batch_fraction), (data.mean, self.hidden_mean)
-        context = TrainerContext(settings, units, self.model, *batch, *means)
+        context = TrainerContext(
+            settings, units, self.model, self.batch_size, fraction, data.mean, self.hidden_mean
+        )
         self.principle = PRINCIPLES[settings.principle](context)
         self.parametrization = PARAMETRIZATIONS[settings.parametrization](context)
         correction = self.parametrization.correction
@@ -52,7 +53,7 @@ class Trainer:
 
         self._average_rate = backend.zeros(1)
         self._max_norm = backend.zeros(rbm.n_hidden) + (settings.max_update_norm or 0)
-        self._hidden_mean_rate = backend.zeros(1) + _HIDDEN_MEAN_RATE * batch_fraction
+        self._hidden_mean_rate = backend.zeros(1) + _HIDDEN_MEAN_RATE * fraction
         factors = units.learning_rate_factors(rbm.weights)
         self._weight_rates = backend.from_numpy(factors[:, None]) if (factors < 1).any() else None
         rates = [settings.visible_bias_rate * factors, np.ones(rbm.n_hidden)]
