@@ -254,3 +254,11 @@ def test_a_two_valued_column_gets_one_unit_and_keeps_sigma_at_its_floor():
     assert_allclose(rbm.transform(X)[:, 0], X[:, 2], atol=1e-6)
     assert rbm.sigma_[2] == pytest.approx(0.05, rel=0.01)
     assert rbm.sample(5000, 0)[:, 2].mean() == pytest.approx(1 / 3, abs=0.03)
+
+
+def test_training_moves_the_weights_of_an_ica_start():
+    """On independent sources that start's weights need no change. On a triangle they do."""
+    rng, corners = np.random.default_rng(0), np.array([[0, 0], [6, 0], [3, 5]])
+    X = corners[rng.integers(3, size=4000)] + rng.normal(size=(4000, 2))
+    rbm = GaussianBinaryRBM(4, init="ica", random_state=0).fit(X[:2000])
+    assert rbm.score(X[2000:]) > -4.05  # The truth is -3.94; the start's weights reach -4.36.
