@@ -10,6 +10,7 @@ from ._core.data import columns
 from ._core.data.moments import Moments
 from ._core.data.rows import Matrix, Rows, chunks, dense
 from ._core.data.whitening import VARIANCE_FLOOR, Whitening, fit_whitening
+from ._core.far_clusters import zca_skews_clusters
 from ._core.ica_init.assembly import ica_init, suits_ica
 from ._core.rbm import RBM
 from ._core.settings import Settings
@@ -18,6 +19,7 @@ from ._core.training.training_set import TrainingSet
 from ._core.units import gaussian
 from ._core.units.gaussian import SIGMA_FLOOR, GaussianUnits
 from ._estimator.base import BaseRBM
+from ._estimator.defaults import attends_to_modes
 from ._estimator.docstrings import with_shared_docs
 from ._estimator.parameters import rules_for, store_arguments
 from ._estimator.validation import BOOLEAN, POSITIVE, Rule, check_finite, check_per_column
@@ -55,8 +57,8 @@ class GaussianBinaryRBM(BaseRBM):
     whiten : {"auto", "zca", "standardize"} or None, default="auto"
         The coordinates in which the visible units are independent given the hidden ones.
         ``"auto"`` is ``"zca"`` if ``fit`` has at least 50 rows per column, at most 1,024 columns
-        and no two-valued column, and ``"standardize"`` otherwise. None keeps the columns as they
-        are.
+        and no two-valued column, and ``"standardize"`` otherwise. With ``balance_modes``, it also
+        avoids ZCA where that would skew far clusters. None keeps the columns as they are.
     variance : {"diag", "spherical", "fixed"}, default="diag"
         Learn a standard deviation for each visible unit, learn one for all, or keep them at 1.
         A learned one stops at 0.05 times the data's own.
@@ -143,6 +145,7 @@ class GaussianBinaryRBM(BaseRBM):
         n_gibbs_steps: int = 1,
         n_chains: int | str = "auto",
         n_temperatures: int = 10,
+        balance_modes: bool | str = "auto",
         learning_rate: float | str = "auto",
         learning_rate_schedule: str = "cooldown",
         optimizer: str = "adam",
@@ -162,6 +165,7 @@ class GaussianBinaryRBM(BaseRBM):
         partition: str = "auto",
         ais_chains: int = 100,
         ais_steps: int | str = "auto",
+        ais_tol: float | str = "auto",
         device: str = "cpu",
         n_jobs: int | None = None,
         verbose: int = 0,
@@ -247,6 +251,8 @@ class GaussianBinaryRBM(BaseRBM):
         self._discrete_columns = np.flatnonzero(two_valued | columns.mostly_constant(sample))
         is_tall = n_rows >= _MIN_ZCA_ROWS_PER_COLUMN * n_columns and n_columns <= _MAX_ZCA_COLUMNS
         automatic = "zca" if is_tall and not (streaming or two_valued.any()) else "standardize"
+        if self.whiten == "auto" and automatic == "zca" and attends_to_modes(self):
+            automatic = "standardize" if zca_skews_clusters(sample) else "zca"
         self._whiten_method = automatic if self.whiten == "auto" else self.whiten
 
     def _fit_whitening(self, moments: Moments, prefer: np.ndarray | None = None) -> Whitening:
@@ -286,6 +292,10 @@ class GaussianBinaryRBM(BaseRBM):
         if self.variance == "fixed":
             return replace(rbm, visible=GaussianUnits(rbm.visible.bias, np.zeros(n_visible)))
         return rbm
+
+    def _may_start_on_clusters(self) -> bool:
+        is_free = self.init == "auto" and self.variance == "diag" and self.learn_visible_bias
+        return is_free and not self._has_two_valued_columns and super()._may_start_on_clusters()
 
     def _get_rbm(self) -> RBM:
         whitening, sigma = self._whitening, self.sigma_

@@ -6,7 +6,7 @@ from types import FrameType
 
 
 class LikelihoodWarning(UserWarning):
-    """The estimate of log Z, and so of every score, may be off by more than its error."""
+    """The estimate of log Z, and so of every score, may be off by more than ``ais_tol``."""
 
 
 def warn(message: str, category: type[Warning] = UserWarning) -> None:

@@ -29,6 +29,7 @@ MELCHIOR_2017: dict[str, Any] = {
     "max_update_norm": 0.01,
     "centering": False,
     "averaging": False,
+    "balance_modes": False,
     "batch_size": 100,
     "max_iter": 200,
 }
@@ -44,6 +45,7 @@ MARLIN_2010: dict[str, Any] = {
     "weight_decay": 1e-4,
     "centering": False,
     "averaging": True,
+    "balance_modes": False,
     "batch_size": 100,
     "max_iter": 100,
 }

@@ -145,6 +145,21 @@ def data_for(estimator, n_rows=200, n_columns=6, seed=0):
 REAL = data_for(GaussianBinaryRBM, 400)
 
 
+def clustered(estimator, shares, n_rows=600, n_columns=30, seed=0):
+    """Rows from tight clusters with these shares, and a function that gives any rows' shares."""
+    rng, is_real = np.random.default_rng(seed), estimator is GaussianBinaryRBM
+    centers = rng.normal(size=(len(shares), n_columns))
+    centers = 2 * centers if is_real else 1.0 * (centers > 0)
+    X = centers[np.repeat(np.arange(len(shares)), np.round(n_rows * np.array(shares)).astype(int))]
+    X = X + rng.normal(size=X.shape) if is_real else abs(X - (rng.random(X.shape) < 0.05))
+
+    def shares_of(rows):
+        nearest = ((rows[:, None] - centers) ** 2).sum(axis=2).argmin(axis=1)
+        return np.bincount(nearest, minlength=len(shares)) / len(rows)
+
+    return rng.permutation(X), shares_of
+
+
 def quick(estimator, n_components=10, **params):
     return estimator(n_components, **{"max_iter": 20, "random_state": 0} | params)
 

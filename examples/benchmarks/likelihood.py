@@ -7,6 +7,7 @@ Files that are missing are skipped. Times are the process's CPU time, on one thr
 """
 
 import argparse
+import copy
 import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator
@@ -27,6 +28,8 @@ from sklearn_grbm import (
 )
 
 RBM = GaussianBinaryRBM | BernoulliRBMInductive
+
+N_CHECKING_CHAINS = 384
 
 # The candidates for each data set. The best on its validation rows is scored on its test rows.
 CANDIDATES: dict[str, list[dict[str, Any]]] = {
@@ -55,7 +58,6 @@ CANDIDATES: dict[str, list[dict[str, Any]]] = {
             "n_gibbs_steps": 3,
             "max_iter": 300,
             "learning_rate": 7e-4,
-            "ais_steps": 10_000,
         }
     ],
     "mnist": [
@@ -83,20 +85,23 @@ def judged(rbm: RBM) -> tuple[Any, bool]:
     return estimate, any(warning.category is LikelihoodWarning for warning in caught)
 
 
-def lower_score(rbm: RBM, X: np.ndarray) -> float:
-    log_z = max(rbm.log_partition(method).value for method in (None, "ais", "reverse_ais"))
-    return float(-rbm.free_energy(X).mean() - log_z)
-
-
-def report(label: str, rbm: RBM, seconds: float, X: np.ndarray) -> None:
+def report(label: str, rbm: RBM, seconds: float, X: np.ndarray, factor: int = 3) -> None:
+    """Print the score, and that of a run with other clusters and ``factor`` times the time."""
     (estimate, warned), ais_seconds = timed(judged, rbm)
-    energy = rbm.free_energy(X).mean()
-    forward, reverse = (-energy - rbm.log_partition(way).value for way in ("ais", "reverse_ais"))
+    check, check_seconds = timed(longer_score, rbm, X, factor * ais_seconds)
     print(
-        f"{label}: test {lower_score(rbm, X):.2f} (forward {forward:.2f}, reverse {reverse:.2f}, "
-        f"error {estimate.stderr:.2f}{', warned' * warned}), fit {seconds:.0f} s, "
-        f"log Z {ais_seconds:.1f} s",
+        f"{label}: test {rbm.score(X):.2f} (error {estimate.stderr:.2f}{', warned' * warned}), "
+        f"fit {seconds:.0f} s, log Z {ais_seconds:.1f} s; {check:.2f} in {check_seconds:.0f} s",
         flush=True,
+    )
+
+
+def longer_score(rbm: RBM, X: np.ndarray, seconds: float) -> float:
+    """Score by a run of about that long. Another number of chains gives it other clusters."""
+    other = copy.deepcopy(rbm).set_params(ais_chains=N_CHECKING_CHAINS)
+    short, long = (timed(other.set_params(ais_steps=n).log_partition)[1] for n in (64, 320))
+    return other.set_params(ais_steps=max(int(256 * seconds / max(long - short, 0.01)), 320)).score(
+        X
     )
 
 
@@ -143,9 +148,10 @@ def wide(folder: Path) -> None:
 
 
 def binary(folder: Path) -> None:
-    for name, data in files(folder, ["newsgroups", "silhouettes", "mnist"]):
-        rbm = BernoulliRBMInductive(500, random_state=0)
-        report(f"{name}, 500 units", *timed(rbm.fit, data["X_train"]), data["X_test"])
+    sizes = {"genomes_805": 100, "newsgroups": 500, "silhouettes": 500, "mnist": 500}
+    for name, data in files(folder, sizes):
+        rbm = BernoulliRBMInductive(sizes[name], random_state=0)
+        report(f"{name}, {sizes[name]} units", *timed(rbm.fit, data["X_train"]), data["X_test"], 30)
 
 
 def tuned(folder: Path) -> None:
@@ -154,8 +160,8 @@ def tuned(folder: Path) -> None:
             (*timed(BernoulliRBMInductive(random_state=0, **params).fit, data["X_train"]), params)
             for params in CANDIDATES[name]
         ]
-        rbm, seconds, params = max(fits, key=lambda fit: lower_score(fit[0], data["X_valid"]))
-        validation = lower_score(rbm, data["X_valid"])
+        rbm, seconds, params = max(fits, key=lambda fit: fit[0].score(data["X_valid"]))
+        validation = rbm.score(data["X_valid"])
         report(f"{name}, {params}, validation {validation:.2f}", rbm, seconds, data["X_test"])
 
 
@@ -175,7 +181,7 @@ def precision(folder: Path) -> None:
         }
         for label, prepare in twins.items():
             runs = []
-            for seed in range(30):
+            for seed in range(20):
                 twin = rbm.from_parameters(*known, learning_rate=1e-12, random_state=seed)
                 runs.append(timed(prepare(twin).log_partition))
             errors = np.array([estimate.value - truth.value for estimate, _ in runs])
@@ -209,18 +215,42 @@ def enumerable_models(n_models: int) -> Iterator[RBM]:
             yield kind.from_parameters(W, c - W.sum(axis=1) / 2, b - W.sum(axis=0) / 2, **options)
 
 
+def clustered_models(n_models: int) -> Iterator[RBM]:
+    """Models of 2 to 12 clusters with unequal shares, with and without balancing and data."""
+    for seed in range(n_models):
+        rng = np.random.default_rng([1, seed])
+        n_clusters, n_columns = rng.integers(2, 13), rng.integers(10, 80)
+        labels = rng.choice(n_clusters, 600, p=rng.dirichlet(np.ones(n_clusters)))
+        centers = rng.normal(size=(n_clusters, n_columns)) * 10 ** rng.uniform(0, 0.7)
+        X = centers[labels] + rng.normal(size=(len(labels), n_columns))
+        kind = [GaussianBinaryRBM, BernoulliRBMInductive][seed % 2]
+        options = {"partition": "ais", "random_state": seed}
+        rbm = kind(10 + seed % 9, max_iter=300, balance_modes=seed % 3 == 0, **options)
+        rbm.fit(X > 0 if seed % 2 else X)
+        if seed % 5 == 0:  # The same model, without the summary of its data.
+            known = [rbm.components_, rbm.intercept_hidden_, rbm.intercept_visible_]
+            known += [] if seed % 2 else [rbm.sigma_ * X.std(axis=0)]
+            rbm = kind.from_parameters(*known, **options)
+        yield rbm
+
+
 def calibration(folder: Path) -> None:
-    rows = []
-    for rbm in enumerable_models(240):
-        estimate, warned = judged(rbm)
-        error = estimate.value - rbm.log_partition("exact").value
-        rows.append((warned, abs(error) <= 3 * estimate.stderr, error))
-    warned, within, errors = map(np.array, zip(*rows, strict=True))
-    print(
-        f"{len(rows)} models: {np.mean(warned | within):.1%} within 3 standard errors or warned of;"
-        f" {warned.sum()} warned of; {within[~warned].mean():.1%} of the others within; the most "
-        f"that one of those was flattered: {-errors[~warned].min():.2f} nats"
-    )
+    for name, models in {
+        "mixed": enumerable_models(240),
+        "clustered": clustered_models(120),
+    }.items():
+        rows = []
+        for rbm in models:
+            estimate, warned = judged(rbm)
+            error = estimate.value - rbm.log_partition("exact").value
+            rows.append((warned, abs(error) <= 3 * estimate.stderr, error))
+        warned, within, errors = map(np.array, zip(*rows, strict=True))
+        print(
+            f"{len(rows)} {name} models: {np.mean(warned | within):.1%} within 3 standard errors "
+            f"or warned of; {warned.sum()} warned of; the most that one of the others was "
+            f"flattered: {-errors[~warned].min():.2f} nats",
+            flush=True,
+        )
 
 
 def search(folder: Path) -> None:
@@ -243,20 +273,21 @@ def search(folder: Path) -> None:
             )
 
 
-SECTIONS = {
-    section.__name__: section
-    for section in (precision, calibration, search, gaussian, wide, binary, tuned)
-}
-
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
+def run_sections(description: str, *functions: Callable[[Path], None]) -> None:
+    """Run the sections that the command line names, on one thread."""
+    sections = {function.__name__: function for function in functions}
+    parser = argparse.ArgumentParser(description=description)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("sections", nargs="*", help=f"of {', '.join(SECTIONS)}; all by default")
+    parser.add_argument("sections", nargs="*", help=f"of {', '.join(sections)}; all by default")
     arguments = parser.parse_args()
-    if unknown := set(arguments.sections) - set(SECTIONS):
+    if unknown := set(arguments.sections) - set(sections):
         parser.error(f"there is no section {', '.join(unknown)}")
     warnings.simplefilter("ignore", UserWarning)  # The report says where log Z is in doubt.
     with threadpool_limits(1):
-        for title in arguments.sections or SECTIONS:
+        for title in arguments.sections or sections:
             print(f"\n== {title}", flush=True)
-            SECTIONS[title](arguments.folder)
+            sections[title](arguments.folder)
+
+
+if __name__ == "__main__":
+    run_sections(__doc__, precision, calibration, search, gaussian, wide, binary, tuned)

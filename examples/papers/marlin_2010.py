@@ -136,8 +136,8 @@ def log_likelihood(rbm: BernoulliRBMInductive, X: np.ndarray) -> dict[str, str]:
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         score = rbm.score(X)
+        in_doubt = any(issubclass(warning.category, LikelihoodWarning) for warning in caught)
         forward = -rbm.free_energy(X).mean() - rbm.log_partition("ais").value
-    in_doubt = any(issubclass(warning.category, LikelihoodWarning) for warning in caught)
     return {
         "Log-likelihood": f"{score:.2f}",
         "In doubt": "yes" if in_doubt else "no",

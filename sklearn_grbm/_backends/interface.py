@@ -79,7 +79,8 @@ class Backend(Protocol):
         """Redraw each bit of ``state`` (n, k) in turn, keeping ``field == state @ coupling``.
 
         Bit j of row i has the logit ``base[j] + beta[i] * (bias[j] + field[i, j] - base[j])``.
-        ``coupling`` (k, k) is symmetric with a zero diagonal.
+        ``coupling`` (k, k) is symmetric with a zero diagonal. ``base`` is (k,), or (n, k) to give
+        each row its own.
         """
 
     # Layers
@@ -101,7 +102,8 @@ class Backend(Protocol):
     ) -> None:
         """``out = gain * field + base + beta * (bias - base)``.
 
-        ``gain`` and ``beta`` are (n,), one for each row; ``base`` and ``bias`` are (k,).
+        ``gain`` and ``beta`` are (n,), one for each row. ``bias`` is (k,), and ``base`` is (k,)
+        or (n, k).
         """
 
     # Small operations that NumPy would do with temporary arrays

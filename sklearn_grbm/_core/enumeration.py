@@ -58,13 +58,15 @@ class Enumeration(NamedTuple):
         """Return the log of the sum of all weights."""
         return float(logsumexp(self._log_totals_by_high_half()))
 
-    def draw(self, n_states: int, rng: np.random.Generator) -> np.ndarray:
-        """Draw independent states (n_states, n_bits): the high half, then the low one given it."""
-        counts = rng.multinomial(n_states, softmax(self._log_totals_by_high_half()))
+    def draw(self, n_states: int, rng: np.random.Generator) -> tuple[np.ndarray, float]:
+        """Return independent states (n_states, n_bits), and ``log_total``, which comes free."""
+        log_totals = self._log_totals_by_high_half()  # The high half first, then the low given it.
+        counts = rng.multinomial(n_states, softmax(log_totals))
         highs = np.flatnonzero(counts)
         rows = (row for block in self._blocks(highs) for row in block)
         numbers = [
             (high << self._n_low) + rng.choice(len(row), counts[high], p=softmax(row))
             for high, row in zip(highs, rows, strict=True)
         ]
-        return bits_of(rng.permutation(np.concatenate(numbers)), self.n_bits)
+        states = bits_of(rng.permutation(np.concatenate(numbers)), self.n_bits)
+        return states, float(logsumexp(log_totals))

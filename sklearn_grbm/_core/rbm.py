@@ -9,6 +9,7 @@ Everything here is NumPy in float64, and immutable. ``device.py`` is the float32
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import ClassVar, Self
 
@@ -19,6 +20,7 @@ from .data.maps import DataMap
 from .data.rows import RowFunction, Rows
 from .device import DeviceRBM, DeviceUnits
 from .enumeration import Enumeration
+from .weighted import WeightedStates
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,8 @@ class Units(ABC):
     """The keys of ``SAMPLERS`` that can sample it."""
     sgd_learning_rate: ClassVar[float] = 0.01
     """What ``learning_rate="auto"`` means for SGD."""
+    resolution: ClassVar[float] = 0.5
+    """The least deviation that a cluster of rows counts as having: half the step between values."""
     max_noise: ClassVar[float] = np.inf
     """The highest ``noise`` that ``posterior_mean`` takes."""
     max_corruption: ClassVar[float] = np.inf
@@ -85,6 +89,10 @@ class Units(ABC):
         """Return the units that model the rows best with no hidden layer."""
         return replace(self, bias=self.bias_for_mean(data_mean))
 
+    def for_clusters(self, means: np.ndarray, std: np.ndarray) -> tuple[Self, np.ndarray]:
+        """Return units and their activations for clusters with these means and deviations."""
+        return self, self.bias_for_mean(means)
+
     @abstractmethod
     def initial_rbm(self, data_mean: np.ndarray, n_hidden: int, rng: np.random.Generator) -> "RBM":
         """Return a model with random weights, from which training can start."""
@@ -126,11 +134,17 @@ class Units(ABC):
         return rows + noise * rng.standard_normal(rows.shape)
 
     def posterior_mean(
-        self, backend: Backend, mapped: "MappedRBM", noise: np.ndarray, rng: np.random.Generator
+        self,
+        backend: Backend,
+        mapped: "MappedRBM",
+        noise: np.ndarray,
+        prior: Callable[[], WeightedStates],
+        rng: np.random.Generator,
     ) -> RowFunction:
         """Return the function from the user's rows to the posterior means of their true values.
 
         ``noise`` (n_features,) is each column's noise level, and NaN marks a missing cell.
+        ``prior`` returns a sample of the model's hidden states, which is slow at first.
         """
         raise NotImplementedError(f"{type(self).__name__} cannot denoise or impute.")
 
@@ -168,6 +182,10 @@ class RBM:
         """Return ``log p(h) + log Z``, of shape (n_rows,)."""
         summed = self.visible.log_sum(hidden @ self.weights.T + self.visible.bias)
         return hidden @ self.hidden_bias + summed + self.visible.log_constant()
+
+    def tilted(self, tilt: np.ndarray) -> "RBM":
+        """Return the model whose hidden bias is higher by ``tilt``."""
+        return replace(self, hidden_bias=self.hidden_bias + tilt)
 
     def on_device(self, backend: Backend) -> DeviceRBM:
         """Return a float32 copy on a device."""

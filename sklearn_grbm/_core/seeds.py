@@ -13,3 +13,9 @@ class Stream(IntEnum):
     GIBBS = 4
     DENOISE = 5
     IMPUTE = 6
+    CLUSTERS = 7
+    STRATA = 8
+    SHARES = 9
+    BALANCING = 10
+    JUMPS = 11
+    PRIOR_STATES = 12

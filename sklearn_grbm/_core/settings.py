@@ -43,6 +43,12 @@ class Settings:
     streaming: bool
     """Whether this is one call of ``partial_fit``."""
     verbose: bool
+    balance_modes: bool = False
+    """Whether ``fit`` ends by balancing. That needs a sampler with persistent chains."""
+    excuses_imbalance: bool = False
+    """Whether early stopping overlooks a loss that balancing is likely to mend."""
+    jumps: bool = False
+    """Whether persistent chains jump between modes."""
     smoothing: float = 0.0
     visible_bias_rate: float = 1.0
     """A factor on the learning rate of the visible bias; 0 freezes it."""

@@ -20,9 +20,9 @@ from .._core.training.epochs import Epoch, TrainingResult, train
 from .._core.training.state import TrainingState
 from .._core.training.training_set import TrainingSet
 from . import diagnostics, limits, validation
-from .defaults import resolve_settings
+from .defaults import attends_to_modes, resolve_settings
 from .failures import all_or_nothing, explains_memory_errors
-from .fitting import fit_rbm
+from .fitting import InitialRBM, cluster_starts, fit_rbm
 from .parameters import Hyperparameters
 from .scoring import Distribution, score_rows
 from .state import FitState
@@ -76,6 +76,10 @@ class BaseRBM(Hyperparameters, Transformer, ABC):
         rng = np.random.default_rng(seed)
         return data.units.initial_rbm(data.mean, int(self.n_components), rng)
 
+    def _may_start_on_clusters(self) -> bool:
+        """Return whether the parameters leave ``fit`` free to try a start on far clusters too."""
+        return attends_to_modes(self)
+
     def _own_settings(self) -> dict[str, Any]:
         """Return the fields of ``Settings`` that the subclass's own parameters decide."""
         return {}
@@ -107,8 +111,10 @@ class BaseRBM(Hyperparameters, Transformer, ABC):
         validation.check_parameters(self, self._rules)
         reset = not (self.warm_start and hasattr(self, "components_"))
         settings, data = self._prepare_training(X, reset=reset, streaming=False)
-        self._store_result(fit_rbm(self, settings, data, self._state, self._initial_rbm), data)
+        result = fit_rbm(self, settings, data, self._state, self._starts)
+        self._store_result(result, data)
         self._check_fit(data)
+        diagnostics.warn_if_unbalanced(result.gap)
         return self
 
     @explains_memory_errors
@@ -139,6 +145,12 @@ class BaseRBM(Hyperparameters, Transformer, ABC):
         self._store_result(train(settings, data, start), data)
         return self
 
+    def _starts(self, data: TrainingSet) -> list[InitialRBM]:
+        starts: list[InitialRBM] = [self._initial_rbm] * self.n_init
+        if self._may_start_on_clusters():
+            starts += cluster_starts(data, int(self.n_components), self._state.seed)
+        return starts
+
     def _prepare_training(
         self, X: ArrayLike, *, reset: bool, streaming: bool
     ) -> tuple[Settings, TrainingSet]:
@@ -158,7 +170,7 @@ class BaseRBM(Hyperparameters, Transformer, ABC):
 
         self._state = state = replace(self._state)  # A copy, which a failed call discards.
         if not reset and state.checksum != self._checksum():  # The user has edited the model.
-            state.training = TrainingState(self._get_rbm(), state.seed)
+            state.training, state.summary = TrainingState(self._get_rbm(), state.seed), None
         if reset or not streaming:  # Only partial_fit adds to the earlier record.
             state.n_rows_seen, self.history_ = 0, {name: [] for name in Epoch._fields}
         state.n_rows_seen += n_rows
@@ -177,9 +189,11 @@ class BaseRBM(Hyperparameters, Transformer, ABC):
     def _store_result(self, result: TrainingResult, data: TrainingSet) -> None:
         """Set the fitted attributes, and add the new epochs to ``history_``."""
         old, rbm, settings = self._state, result.rbm, result.settings
-        summary = DataSummary.of(rbm, data.rows, data.mean, old.seed + result.state.n_updates)
+        seed = old.seed + result.state.n_updates
         if old.summary is not None and len(data.rows) < old.n_rows_seen:
-            summary = old.summary.updated(summary, len(data.rows), old.n_rows_seen)
+            summary = old.summary.updated(rbm, data.rows, data.mean, seed, old.n_rows_seen)
+        else:
+            summary = DataSummary.of(rbm, data.rows, data.mean, seed)
         self._set_rbm(rbm)
         self._state = new = FitState(old.seed, old.n_rows_seen, old.max_row_norm)  # Empty caches.
         new.training, new.summary, new.checksum = result.state, summary, self._checksum()
@@ -318,9 +332,10 @@ class BaseRBM(Hyperparameters, Transformer, ABC):
         Parameters
         ----------
         method : {"exact", "ais", "reverse_ais"} or None, default=None
-            None gives the figure that ``score`` uses. That is exact or from AIS, as the
-            ``partition`` parameter says. If AIS is in doubt, it is the largest figure found,
-            which is the least flattering one.
+            None gives the figure that ``score`` uses. As the ``partition`` parameter says, that
+            is exact, or from AIS that starts in every cluster of the data. ``"ais"`` and
+            ``"reverse_ais"`` are the papers' estimates from one base distribution, which can miss
+            modes.
 
         Returns
         -------
@@ -332,8 +347,9 @@ class BaseRBM(Hyperparameters, Transformer, ABC):
         Warns
         -----
         LikelihoodWarning
-            If forward and reverse AIS disagree, if the effective sample size is low, or if the
-            model has a spurious mode.
+            If the estimate is in doubt by more than ``ais_tol``.
+        ConvergenceWarning
+            If the model is worse than independent columns, or gives clusters the wrong shares.
         """
         distribution = self._distribution()
         validation.check_value("method", method, (None, "exact", "ais", "reverse_ais"))
@@ -425,7 +441,7 @@ class BaseRBM(Hyperparameters, Transformer, ABC):
         Warns
         -----
         LikelihoodWarning
-            If annealing is in doubt, so that the shares of modes may be wrong.
+            If log Z is in doubt by more than ``ais_tol``, so that modes may get wrong shares.
         """
         distribution = self._distribution()
         validation.check_value("n_samples", n_samples, (validation.COUNT,))
@@ -436,7 +452,8 @@ class BaseRBM(Hyperparameters, Transformer, ABC):
     def denoise(self, X: ArrayLike, noise: ArrayLike) -> np.ndarray:
         """Compute the posterior mean of the clean rows, given noisy ones.
 
-        It is exact for a small model, and an average over Markov chains otherwise.
+        It is exact for a small model. Otherwise it averages over Markov chains, which start in
+        each mode as often as that explains the row. The first call anneals a sample for that.
 
         Parameters
         ----------
@@ -455,15 +472,15 @@ class BaseRBM(Hyperparameters, Transformer, ABC):
         levels = validation.check_per_column("noise", noise, rows.shape[1])
         if levels.max() > (highest := mapped.rbm.visible.max_noise) or levels.min() < 0:
             raise ValueError(f"noise must lie between 0 and {highest:g}; got {noise!r}.")
-        rng = np.random.default_rng([self._state.seed, Stream.DENOISE])
-        posterior_mean = mapped.rbm.visible.posterior_mean(self._backend(), mapped, levels, rng)
+        posterior_mean = self._distribution().posterior_mean(levels, Stream.DENOISE)
         return map_rows(lambda chunk: posterior_mean(mapped.data_map.clean(chunk)), rows)
 
     @explains_memory_errors
     def impute(self, X: ArrayLike) -> np.ndarray:
         """Fill each NaN cell with its mean under the model, given the rest of its row.
 
-        It is exact for a small model, and an average over Markov chains otherwise.
+        It is exact for a small model. Otherwise it averages over Markov chains, which start in
+        each mode as often as that explains the row. The first call anneals a sample for that.
 
         Parameters
         ----------
@@ -476,9 +493,7 @@ class BaseRBM(Hyperparameters, Transformer, ABC):
             A copy of ``X`` with the missing cells filled. Binary ones get probabilities.
         """
         rows, mapped = self._check_input(X, ensure_all_finite="allow-nan"), self._mapped_rbm()
-        rng = np.random.default_rng([self._state.seed, Stream.IMPUTE])
-        no_noise = np.zeros(rows.shape[1])
-        posterior_mean = mapped.rbm.visible.posterior_mean(self._backend(), mapped, no_noise, rng)
+        posterior_mean = self._distribution().posterior_mean(np.zeros(rows.shape[1]), Stream.IMPUTE)
 
         def fill(chunk: np.ndarray) -> np.ndarray:
             missing = np.isnan(chunk)

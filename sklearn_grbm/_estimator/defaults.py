@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 from .._core.rbm import Units
+from .._core.samplers import SAMPLERS
 from .._core.samplers.chains import prefers_collapsed
 from .._core.settings import Settings
 from .._core.training.training_set import TrainingSet
@@ -39,6 +40,12 @@ def _sampler(params: Hyperparameters, units: Units) -> str | None:
     return _unless_auto(params.sampler, _unless_auto(LIKELIHOOD_PRINCIPLES[params.principle], best))
 
 
+def attends_to_modes(params: Hyperparameters) -> bool:
+    """Return ``balance_modes``. It is off by default wherever the user has named a method."""
+    leaves_method_open = params.principle == "ml" and params.sampler == "auto"
+    return bool(_unless_auto(params.balance_modes, leaves_method_open))
+
+
 def _learning_rate(params: Hyperparameters, units: Units) -> float:
     if params.optimizer == "sgd":
         return units.sgd_learning_rate
@@ -67,6 +74,8 @@ def resolve_settings(
     """
     sampler, rate = _sampler(params, data.units), _learning_rate(params, data.units)
     weight_decay = _weight_decay(state.n_rows_seen, len(data.mean))
+    has_chains = sampler is not None and SAMPLERS[sampler].persistent
+    balances = attends_to_modes(params) and has_chains and not streaming
     return Settings(
         backend=params._backend(),
         principle="ml" if sampler else params.principle,
@@ -89,4 +98,6 @@ def resolve_settings(
         finish_on_all_rows=params.max_iter == "auto",
         streaming=streaming,
         verbose=bool(params.verbose),
+        balance_modes=balances,
+        excuses_imbalance=balances,
     )

@@ -12,6 +12,12 @@ _PARAMETERS = """
         to 1,000.
     n_temperatures : int, default=10
         Evenly spaced inverse temperatures for ``"pt"``.
+    balance_modes : bool or "auto", default="auto"
+        Whether ``fit`` makes sure that each cluster of the data gets its share of the model. If
+        persistent chains stick in their modes, it measures the shares, and mends them by some
+        more updates with jumps between modes and by a small change of the hidden bias. A model of
+        up to 32 units also tries a start on far clusters. ``"auto"`` is on for
+        ``principle="ml"`` with ``sampler="auto"``.
     learning_rate : float or "auto", default="auto"
         The step size. ``"auto"`` chooses it from the optimizer and the model's size.
     learning_rate_schedule : {"cooldown", "linear", "cosine", "constant"}, default="cooldown"
@@ -29,7 +35,7 @@ _PARAMETERS = """
         from its start fill up the last one.
     max_iter : int or "auto", default="auto"
         Epochs. An integer runs exactly that many on all rows, unless ``early_stopping=True``.
-        ``"auto"`` chooses the length from the data, and may stop early.
+        ``"auto"`` chooses the length from the data, and may stop early. Balancing comes on top.
     shuffle : bool, default=True
         Whether each epoch visits the rows in a new order.
     centering : bool, default=True
@@ -54,10 +60,15 @@ _PARAMETERS = """
     partition : {"auto", "exact", "ais"}, default="auto"
         How scores get log Z. ``"auto"`` enumerates where that takes under a second or so.
     ais_chains : int, default=100
-        Chains in each direction of AIS.
+        Chains in a run of AIS, and the most clusters that it starts from (up to 128). With
+        ``ais_steps="auto"``, later runs of a score may have more chains.
     ais_steps : int or "auto", default="auto"
-        Evenly spaced inverse temperatures, counting 0 and 1. ``"auto"`` lengthens the schedule
-        until forward and reverse runs agree or its budget is spent.
+        Evenly spaced inverse temperatures, counting 0 and 1. ``"auto"`` makes ever larger runs,
+        until the error is within ``ais_tol`` or the budget is spent.
+    ais_tol : float or "auto", default="auto"
+        The standard error of log Z, in nats, that AIS aims at and past which it warns. ``"auto"``
+        is 0.4% of the model's gain over independent columns, and at least 0.1; it allows about 10
+        seconds. A number allows 50 times as long.
     device : str, default="cpu"
         Where to train, transform, anneal and sample. ``"cuda"`` or ``"cuda:N"`` is a GPU, through
         PyTorch, and ``"torch:cpu"`` runs that code on the CPU. Input, output and the fitted

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
@@ -11,9 +12,11 @@ from sklearn.utils.parallel import Parallel, delayed
 
 from .._backends import serial_blas
 from .._core.data.rows import Rows
+from .._core.far_clusters import N_CLUSTERED_ROWS, cluster_init, far_clusters
 from .._core.rbm import RBM
 from .._core.settings import Settings
-from .._core.training.epochs import Split, TrainingResult, train
+from .._core.training.balancing import train_and_balance
+from .._core.training.epochs import Split, TrainingResult
 from .._core.training.state import TrainingState
 from .._core.training.trainer import DivergenceError
 from .._core.training.training_set import TrainingSet
@@ -25,6 +28,7 @@ InitialRBM = Callable[[Settings, TrainingSet, int], RBM]
 """Makes the model that a run starts from, given a seed."""
 
 _MAX_VALIDATION_ROWS = 5000  # Bounds the time of each check, and the rows that training loses.
+_MAX_CLUSTER_START_UNITS = 32  # With more, a random start has enough units for every cluster.
 _RETRY_SLOWDOWN = 8  # An automatic rate that fails early is too high by far, not by a little.
 # Restarts end up close together, so they are compared on more rows and by longer AIS.
 _N_COMPARISON_ROWS, _N_COMPARISON_BETAS = 50_000, 1000
@@ -49,29 +53,29 @@ def _validation_split(params: Hyperparameters, rows: Rows, seed: int) -> Split |
 
 @dataclass(frozen=True)
 class _Restarts:
-    """Training from ``n_init`` different starts. Workers get this object by pickle."""
+    """Training from several starts. Workers get this object by pickle."""
 
     settings: Settings
     data: TrainingSet
     split: Split | None
-    initial_rbm: InitialRBM
-    n_init: int
+    starts: list[InitialRBM]
 
-    def _run(self, seed: int) -> TrainingResult | DivergenceError:
+    def _run(self, initial_rbm: InitialRBM, seed: int) -> TrainingResult | DivergenceError:
         # The start must not see the validation rows.
         seen = replace(self.data, rows=self.split.train) if self.split else self.data
         # With one BLAS thread, the result is the same in a worker as in the parent process.
-        with serial_blas() if self.n_init > 1 else nullcontext():
-            start = TrainingState(self.initial_rbm(self.settings, seen, seed), seed)
+        with serial_blas() if len(self.starts) > 1 else nullcontext():
+            start = TrainingState(initial_rbm(self.settings, seen, seed), seed)
             try:
-                return train(self.settings, self.data, start, self.split)
+                return train_and_balance(self.settings, self.data, start, self.split)
             except DivergenceError as error:
                 return error
 
     def best(self, seed: int, n_jobs: int | None) -> TrainingResult:
         """Return the likeliest model among the runs that did not diverge."""
-        seeds = np.random.SeedSequence(seed).generate_state(self.n_init).tolist()
-        runs = Parallel(n_jobs if self.n_init > 1 else 1)(map(delayed(self._run), seeds))
+        seeds = np.random.SeedSequence(seed).generate_state(len(self.starts)).tolist()
+        jobs = map(delayed(self._run), self.starts, seeds)
+        runs = Parallel(n_jobs if len(self.starts) > 1 else 1)(jobs)
         results = [run for run in runs if isinstance(run, TrainingResult)]
         if not results:
             raise ValueError(str(runs[0]))
@@ -87,21 +91,37 @@ class _Restarts:
         return results[np.argmax([values.mean() - error for values, error in scores])]
 
 
+def _on_clusters(
+    rows: np.ndarray, members: np.ndarray, n_hidden: int, _: Settings, data: TrainingSet, seed: int
+) -> RBM:
+    rng = np.random.default_rng(seed)
+    return cluster_init(data.units.initial_rbm(data.mean, n_hidden, rng), rows, members, rng)
+
+
+def cluster_starts(data: TrainingSet, n_hidden: int, seed: int) -> list[InitialRBM]:
+    """Return a start on the data's clusters, if those are far apart and the model is small."""
+    if n_hidden > _MAX_CLUSTER_START_UNITS:
+        return []
+    sample = data.rows.sample(N_CLUSTERED_ROWS, np.random.default_rng(seed))
+    rows = sample.read(slice(None)).astype(np.float64)
+    members = far_clusters(rows, data.units.resolution)
+    return [] if members is None else [partial(_on_clusters, rows, members, n_hidden)]
+
+
 def fit_rbm(
     params: Hyperparameters,
     settings: Settings,
     data: TrainingSet,
     state: FitState,
-    initial_rbm: InitialRBM,
+    starts: Callable[[TrainingSet], list[InitialRBM]],
 ) -> TrainingResult:
     """Train anew, or from ``state.training`` for a warm start. If that fails, retry or warn."""
     split = _validation_split(params, data.rows, state.seed)
 
     def attempt(settings: Settings) -> TrainingResult:
         if state.training is not None:
-            return train(settings, data, state.training, split)
-        restarts = _Restarts(settings, data, split, initial_rbm, params.n_init)
-        return restarts.best(state.seed, params.n_jobs)
+            return train_and_balance(settings, data, state.training, split)
+        return _Restarts(settings, data, split, starts(data)).best(state.seed, params.n_jobs)
 
     result = attempt(settings)
     if result.failed_early and params.learning_rate == "auto":

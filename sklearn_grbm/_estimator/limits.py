@@ -1,6 +1,6 @@
 """Sizes that are refused before anything large is allocated or computed."""
 
-from .._core.partition.log_z import MAX_ENUMERATION, enumeration_cost
+from .._core.partition.exact import MAX_ENUMERATION, enumeration_cost
 from .._core.rbm import Units
 from .._core.samplers import SAMPLERS
 from .._core.settings import Settings

@@ -4,12 +4,18 @@ It turns plain data into plain data, so it does not depend on the classes of the
 """
 
 import inspect
+import math
 import sys
 from typing import Any
 
 State = dict[str, Any]
 
-FORMAT_1_BEHAVIOUR: dict[str, State] = {}
+_RBM_BEHAVIOUR = {"balance_modes": False, "ais_tol": "auto"}
+
+FORMAT_1_BEHAVIOUR: dict[str, State] = {
+    "GaussianBinaryRBM": _RBM_BEHAVIOUR,
+    "BernoulliRBMInductive": _RBM_BEHAVIOUR,
+}
 """By class name: for each parameter added since, the value under which a model acts as it did.
 
 A parameter that is not listed gets its default.
@@ -52,17 +58,27 @@ def _training_state(old: State, units_type: str) -> State:
 
 
 def _caches(memo: dict[Any, Any]) -> State:
-    """Split the one dict that held every log Z and the count of calls to ``gibbs``."""
+    """Split the one dict that held every log Z and the count of calls to ``gibbs``.
+
+    Format 1 annealed from one base, which can miss modes. So scores estimate log Z anew.
+    """
     exact, ais = {}, {}
     for key in memo.keys() - {"n_gibbs_calls"}:
         if key[1] == "exact":
-            exact[_checksum(key[0])] = _log_partition(memo[key])
+            exact[_checksum(key[0])] = _record(
+                "cached_log_z", "estimate", (_log_partition(memo[key]),)
+            )
         else:
-            (fingerprint, n_chains, n_steps), (estimates, doubts, betas) = key, memo[key]
-            values = *map(_log_partition, estimates), doubts, betas
-            result = _record("ais_result", "best forward reverse doubts betas", values)
+            (fingerprint, n_chains, n_steps), (best, forward, reverse) = key, memo[key][0]
+            bound = best[0] if best[3] == "lower_bound" else -math.inf
+            values = _log_partition(forward), _log_partition(reverse), bound
+            result = _record("one_base_result", "forward reverse lower_bound", values)
             ais[f"{_checksum(fingerprint)} {n_chains} {n_steps or 'auto'}"] = result
-    return {"exact_cache": exact, "ais_cache": ais, "n_gibbs_calls": memo.get("n_gibbs_calls", 0)}
+    return {
+        "log_z_cache": exact,
+        "one_base_cache": ais,
+        "n_gibbs_calls": memo.get("n_gibbs_calls", 0),
+    }
 
 
 def _pop_fit_state(state: State) -> State:

@@ -6,18 +6,20 @@ that table or a record's fields changes the format: raise ``FORMAT_VERSION``, un
 done since the last release, and extend ``migration.py``.
 """
 
+import dataclasses
 from typing import Any
 
 from .._core.data.moments import Moments
 from .._core.data.whitening import Whitening
 from .._core.partition.annealing import LogPartition
-from .._core.partition.log_z import AISResult
+from .._core.partition.one_base import OneBaseResult
+from .._core.partition.shares import ShareGap
 from .._core.partition.summary import DataSummary
 from .._core.rbm import RBM
 from .._core.training.state import TrainingState
 from .._core.units.bernoulli import BernoulliUnits
 from .._core.units.gaussian import GaussianUnits
-from .state import FitState
+from .state import CachedLogZ, FitState
 
 FORMAT_VERSION = 2
 
@@ -29,7 +31,9 @@ SAVED_TYPES: dict[type, str] = {
     GaussianUnits: "gaussian_units",
     DataSummary: "data_summary",
     LogPartition: "log_partition",
-    AISResult: "ais_result",
+    CachedLogZ: "cached_log_z",
+    ShareGap: "share_gap",
+    OneBaseResult: "one_base_result",
     Moments: "moments",
     Whitening: "whitening",
 }
@@ -40,10 +44,17 @@ def is_record(value: Any) -> bool:
     return type(value) in SAVED_TYPES or (isinstance(value, dict) and "_record" in value)
 
 
+def _saved_fields(record: Any) -> dict[str, Any]:
+    if hasattr(record, "_asdict"):
+        return record._asdict()
+    saved = (field for field in dataclasses.fields(record) if field.metadata.get("saved", True))
+    return {field.name: getattr(record, field.name) for field in saved}
+
+
 def to_plain(value: Any) -> Any:
     """Replace each record, at any depth of records and dicts, by a dict. Arrays are not copied."""
     if name := SAVED_TYPES.get(type(value)):
-        value = {"_record": name, **(value._asdict() if hasattr(value, "_asdict") else vars(value))}
+        value = {"_record": name, **_saved_fields(value)}
     return {key: to_plain(item) for key, item in value.items()} if type(value) is dict else value
 
 

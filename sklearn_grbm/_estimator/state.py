@@ -2,11 +2,25 @@
 
 import math
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from .._core.partition.annealing import LogPartition
-from .._core.partition.log_z import AISResult
+from .._core.partition.one_base import OneBaseResult
+from .._core.partition.shares import ShareGap
 from .._core.partition.summary import DataSummary
 from .._core.training.state import TrainingState
+from .._core.weighted import WeightedStates
+
+
+class CachedLogZ(NamedTuple):
+    """The log Z that scores use, and what else was learned on the way to it."""
+
+    estimate: LogPartition
+    gap: ShareGap | None = None
+    """None if there were no data to compare the model with."""
+    n_betas: int = 0
+    """The length of the last schedule, if it was annealed."""
+    tolerance: float = math.inf
 
 
 @dataclass
@@ -26,8 +40,10 @@ class FitState:
     """Of the public attributes as training left them, to detect a user's edits."""
     max_useful_log_z: float = math.inf
     """The log Z above which the RBM fits its training rows worse than independent columns do."""
-    exact_cache: dict[str, LogPartition] = field(default_factory=dict)
-    """By checksum."""
-    ais_cache: dict[str, AISResult] = field(default_factory=dict)
-    """By checksum, ``ais_chains`` and ``ais_steps``, joined with spaces."""
+    log_z_cache: dict[str, CachedLogZ] = field(default_factory=dict)
+    """By checksum if enumerated. Else by that and the ``ais_`` parameters, joined with spaces."""
+    one_base_cache: dict[str, OneBaseResult] = field(default_factory=dict)
+    """By checksum, ``ais_chains`` and ``ais_steps``."""
     n_gibbs_calls: int = 0
+    prior_cache: dict[str, WeightedStates] = field(default_factory=dict, metadata={"saved": False})
+    """By checksum: the states from which ``denoise`` and ``impute`` start. They are large."""

@@ -48,6 +48,8 @@ def test_linear_primitives(n_rows, width):
     assert_allclose([first, second], [u @ A, u @ A**2], **close)
     CPU.temper(left, tall, wide, other_wide, other_tall, out)
     assert_allclose(out, u[:, None] * A + s + np.outer(v, t - s), **close)
+    CPU.temper(left, tall, right, other_wide, other_tall, out)
+    assert_allclose(out, u[:, None] * A + B + v[:, None] * (t - B), **close)
     out[...] = left
     CPU.scale_columns(out, wide)
     CPU.add_bias(out, other_wide)
@@ -128,19 +130,19 @@ def test_bits_matmul(n_rows, n_bits, width, density, flip_left, flip_right):
     assert (fenced[[0, -1]] == 9).all()
 
 
-@given(sizes, st.sampled_from([1, 2, 15, 16, 17, 32, 70]))
-def test_sweep_is_gibbs_sampling_of_one_bit_after_another(n_rows, width):
+@given(sizes, st.sampled_from([1, 2, 15, 16, 17, 32, 70]), st.booleans())
+def test_sweep_is_gibbs_sampling_of_one_bit_after_another(n_rows, width, own_bases):
     rng = np.random.default_rng(0)
     coupling = np.triu(rng.normal(size=(width, width)), 1)
     coupling += coupling.T
     bits, beta = (rng.random((n_rows, width)) < 0.4).astype(float), rng.random(n_rows)
-    base, bias = rng.normal(size=(2, width))
+    base, bias = rng.normal(size=(n_rows, width) if own_bases else width), rng.normal(size=width)
     arrays = [CPU.from_numpy(x) for x in (bits, bits @ coupling, coupling, base, bias, beta)]
     CPU.gibbs_sweep(*arrays, CPU.random_stream(0))
     for j in range(width):
         # Under one key, `draw_bits` draws the same uniform numbers.
         chance = np.zeros_like(bits)
-        chance[:, j] = expit(base[j] + beta * (bias[j] + bits @ coupling[j] - base[j]))
+        chance[:, j] = expit((1 - beta) * base[..., j] + beta * (bias[j] + bits @ coupling[j]))
         drawn = CPU.zeros(n_rows, width)
         CPU.draw_bits(CPU.from_numpy(chance), drawn, CPU.random_stream(0))
         bits[:, j] = drawn[:, j]

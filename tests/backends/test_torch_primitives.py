@@ -42,6 +42,7 @@ def cases(n, k, scale=1.0):
         ("sigmoid", 30 * normal(n, k), normal(k)),
         ("softplus_sum", 30 * normal(n, k)),
         ("temper", normal(n, k), normal(n), normal(k), normal(k), normal(n), normal(n, k)),
+        ("temper", normal(n, k), normal(n), normal(n, k), normal(k), normal(n), normal(n, k)),
         ("row_dots", normal(n, 5 * k), normal(n, 5 * k)),
         ("column_dots", normal(n, k), normal(n, k)),
         ("column_moments", normal(k, n), normal(k), normal(n), normal(n)),
@@ -56,6 +57,7 @@ def cases(n, k, scale=1.0):
             for share in (0.0, 0.1)
         ),
         ("gibbs_sweep", *chains),
+        ("gibbs_sweep", *chains[:3], normal(n, k), *chains[4:]),
     ]
 
 

@@ -64,6 +64,7 @@ def test_the_new_units_have_the_right_gradient(page):
     assert_gradient(gradient_of(make_trainer(rbm, COUNTS[:9]), COUNTS[:9]), expected, 1e-4)
 
 
+@pytest.mark.filterwarnings("ignore:The model gives its modes the wrong shares")
 @pytest.mark.parametrize("sampler", ["cd", "pcd", "pt", "exact"])
 def test_the_new_units_learn_with_each_sampler(page, sampler):
     rbm = page.BinomialRBM(6, sampler=sampler, max_iter=40, random_state=0).fit(COUNTS)

@@ -1,5 +1,6 @@
 """log Z and samples against enumeration and closed forms."""
 
+import re
 import warnings
 
 import numpy as np
@@ -19,8 +20,8 @@ from scipy import stats
 from scipy.special import expit
 
 from sklearn_grbm import BernoulliRBMInductive, GaussianBinaryRBM, LikelihoodWarning
-from sklearn_grbm._core.partition import log_z, sampling
-from sklearn_grbm._core.partition.annealing import AISRun, Annealer
+from sklearn_grbm._core.partition import one_base, sampling
+from sklearn_grbm._core.partition.annealing import Annealer, refined_schedule
 from sklearn_grbm._core.partition.modes import mean_field_bound, summary_from_chains
 from sklearn_grbm._core.samplers import chains
 
@@ -81,11 +82,14 @@ def test_all_zero_parameters(n_hidden):
     assert_allclose(rbm.score_samples(BITS[:5]), -64 * np.log(2), rtol=1e-12)
 
 
-def test_too_short_a_run_warns_and_takes_the_larger_figure():
-    rbm = as_estimator(random_binary(40, 16, 1.5), partition="ais", ais_steps=3)
-    with pytest.warns(LikelihoodWarning, match="effective sample size is low"):
-        chosen, forward, reverse = map(rbm.log_partition, [None, "ais", "reverse_ais"])
-    assert chosen.value >= max(forward.value, reverse.value)
+@pytest.mark.parametrize("method", [None, "ais", "reverse_ais"])
+def test_too_short_a_run_warns_and_says_how_large_the_doubt_is(method):
+    rbm = as_estimator(random_binary(40, 16, 1.5), partition="ais", ais_steps=3, ais_tol=0.05)
+    with pytest.warns(LikelihoodWarning, match="the tolerance is 0.05") as caught:
+        estimate = rbm.log_partition(method)
+    doubt = float(re.search(r"by about (\S+) nats", str(caught[0].message))[1])
+    assert doubt >= 0.99 * estimate.stderr > 0.05
+    assert rbm.set_params(ais_tol=2 * doubt).log_partition(method) == estimate  # With no warning.
 
 
 def test_wrong_shares_of_modes_show_as_disagreement():
@@ -94,10 +98,9 @@ def test_wrong_shares_of_modes_show_as_disagreement():
     rbm = quick(BernoulliRBMInductive, 1, partition="ais", ais_steps=1000, max_iter=50).fit(X)
     rbm.components_, rbm.intercept_visible_ = np.full((1, 60), 10.0), np.full(60, -5.0)
     rbm.intercept_hidden_ = np.array([-303.0])
-    with pytest.warns(LikelihoodWarning, match="forward and reverse AIS disagree"):
-        chosen, forward, reverse = map(rbm.log_partition, [None, "ais", "reverse_ais"])
-    assert chosen.value >= max(forward.value, reverse.value)
-    assert chosen.value == pytest.approx(rbm.log_partition("exact").value, abs=0.25)
+    with pytest.warns(LikelihoodWarning, match="from one base distribution"):
+        rbm.log_partition("reverse_ais")
+    assert rbm.log_partition().value == pytest.approx(rbm.log_partition("exact").value, abs=0.03)
 
 
 def with_hidden_mode(n_hidden=16, excess=30.0):
@@ -111,10 +114,9 @@ def with_hidden_mode(n_hidden=16, excess=30.0):
 
 def test_a_mode_that_both_directions_miss_cannot_flatter_the_score():
     rbm = with_hidden_mode().set_params(partition="ais")
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        chosen, forward = rbm.log_partition(), rbm.log_partition("ais")
-    assert "spurious mode" in str(caught[0].message)
+    with pytest.warns(LikelihoodWarning, match="from one base distribution"):
+        forward = rbm.log_partition("ais")
+    chosen = rbm.log_partition()
     assert forward.value < chosen.value - 20
     assert chosen.value == pytest.approx(rbm.log_partition("exact").value, abs=0.01)
 
@@ -173,26 +175,25 @@ def annealer_for(model):
 
 @MODELS
 def test_the_rough_estimate_is_near_enumeration(model, monkeypatch):
-    monkeypatch.setattr(log_z, "enumeration_cost", lambda *_: np.inf)
-    value, error = log_z.rough_log_z(annealer_for(model), 100)
+    monkeypatch.setattr(one_base, "enumeration_cost", lambda *_: np.inf)
+    value, error = one_base.rough_log_z(annealer_for(model), 100)
     assert abs(value - model.log_z()) < 4 * error < 0.4
 
 
 @MODELS
 def test_the_lower_bound_is_below_log_z_and_near_it(model):
     bound = mean_field_bound(annealer_for(model), 32, 10)
-    assert model.log_z() - 1.5 < bound.log_z < model.log_z()
+    assert model.log_z() - 1.5 < bound < model.log_z()
 
 
 def test_a_longer_schedule_crowds_where_the_weights_spread():
-    run = AISRun(None, np.array([0, 0, 1.0, 0]), None, None)
-    betas = log_z._refined_schedule(np.linspace(0, 1, 5), [run], 101)
+    betas = refined_schedule(np.linspace(0, 1, 5), np.array([0, 0, 1.0, 0]), 101)
     assert (betas[0], betas[-1]) == (0, 1)
     assert np.mean((betas > 0.5) & (betas < 0.75)) == pytest.approx(0.85, abs=0.02)
 
 
 def test_samples_from_few_chains_are_not_copies(monkeypatch):
-    monkeypatch.setattr(sampling, "AIS_BUDGET", 0)
+    monkeypatch.setattr(sampling, "SAMPLING_BUDGET", 1)
     annealer = annealer_for(random_binary(4, 30, 0.1))
-    states = sampling.annealed_states(annealer, np.linspace(0, 1, 9), 500, np.random.default_rng(0))
+    states = sampling.annealed_states(annealer, 9, 500, np.random.default_rng(0))
     assert len(np.unique(states, axis=0)) > 490

@@ -66,7 +66,7 @@ def test_a_binary_model_starts_with_the_datas_mean():
 
 def test_a_gaussian_model_starts_standardised_with_a_fifth_of_its_units_on():
     rbm = gaussian.GaussianUnits.standard(6).initial_rbm(np.zeros(6), 12, np.random.default_rng(0))
-    hidden = rbm.visible.enumeration(rbm).draw(50_000, rng := np.random.default_rng(1))
+    hidden, _ = rbm.visible.enumeration(rbm).draw(50_000, rng := np.random.default_rng(1))
     rows = rbm.visible.draw(rbm.visible_mean(hidden), rng)
     assert hidden.mean() == pytest.approx(0.2, abs=0.02)
     assert_allclose(rows.mean(axis=0), 0, atol=0.07)

@@ -39,6 +39,7 @@ def test_trained_attributes_are_the_papers_parameters(estimator):
     assert_allclose(rbm.score_samples(X), as_oracle(rbm).log_density(X))
 
 
+@pytest.mark.filterwarnings("ignore:The model gives its modes the wrong shares")
 def test_scores_do_not_depend_on_order_company_or_history(estimator):
     X = data_for(estimator, 500, 37)
     rbm, twin = (quick(estimator, 45, partition="ais", max_iter=3).fit(X) for _ in range(2))

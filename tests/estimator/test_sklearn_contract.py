@@ -58,8 +58,7 @@ def test_every_cell_of_a_principle_by_sampler_grid_fits(estimator):
 
 
 def test_a_feature_pipeline_never_computes_log_z(estimator, monkeypatch):
-    for name in "exact_log_z", "annealed_log_z":
-        monkeypatch.delattr(f"sklearn_grbm._core.partition.log_z.{name}")
+    monkeypatch.delattr("sklearn_grbm._estimator.scoring.Distribution.log_partition")
     X = data_for(estimator)
     y = X[:, -1] > X[:, 0]
     pipeline = make_pipeline(quick(estimator, max_iter=100), LogisticRegression()).fit(X, y)

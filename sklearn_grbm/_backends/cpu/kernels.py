@@ -82,10 +82,11 @@ def temper(
     field: ndarray, gain: ndarray, base: ndarray, bias: ndarray, beta: ndarray, out: ndarray
 ) -> None:
     prefer_wide_vectors()
+    bases = base.reshape(-1, field.shape[1]) if field.size else field
     for n in range(field.shape[0]):
-        row_gain, row_beta = gain[n], beta[n]
+        row_gain, row_beta, m = gain[n], beta[n], min(n, len(bases) - 1)
         for k in range(field.shape[1]):
-            out[n, k] = row_gain * field[n, k] + base[k] + row_beta * (bias[k] - base[k])
+            out[n, k] = row_gain * field[n, k] + bases[m, k] + row_beta * (bias[k] - bases[m, k])
 
 
 @kernel
@@ -219,11 +220,12 @@ def gibbs_sweep(
     last, tails = width - LANES, aligned_scratch(n_bits * LANES)
     for j in range(n_bits):
         copy_run(coupling, j * n_bits + last, tails, j * LANES, n_bits - last)
+    bases = base.reshape(-1, n_bits)
     for n in range(n_rows):
-        row_beta = beta[n]
+        row_beta, m = beta[n], min(n, len(bases) - 1)
         for j in range(n_bits):
             u = jit.uniform(key, n * n_bits + j)
-            threshold[j] = jit.log(u / (ONE - u)) - base[j] - row_beta * (bias[j] - base[j])
+            threshold[j] = jit.log(u / (ONE - u)) - bases[m, j] - row_beta * (bias[j] - bases[m, j])
         copy_run(field, n * n_bits, sums, 0, n_bits)
         copy_run(state, n * n_bits, bits, 0, n_bits)
         for first in range(0, width, LANES):

@@ -50,7 +50,7 @@ class TritonBackend(TorchBackend):
         self, field: Tensor, gain: Tensor, base: Tensor, bias: Tensor, beta: Tensor, out: Tensor
     ) -> None:
         arrays = field, gain, base, bias, beta, out
-        self._elementwise(kernels.temper, out, *arrays, out.numel(), len(bias))
+        self._elementwise(kernels.temper, out, *arrays, out.numel(), len(bias), base.numel())
 
     def row_dots(self, left: Tensor, right: Tensor) -> Tensor:
         out = self._empty(len(left))
@@ -84,12 +84,14 @@ class TritonBackend(TorchBackend):
         self._elementwise(kernels.optimizer_step, gradient, *arguments, **flags)
 
     def gibbs_sweep(self, state: Tensor, *arguments: Tensor) -> None:
-        (n_rows, width), random = state.shape, arguments[-1]
+        (n_rows, width), (_, _, base, _, _, random) = state.shape, arguments
         advance(random)
         block = max(next_power_of_2(width), 32)  # At least one warp of 32 threads.
         n_warps = min(max(block // 512, 1), 16)  # One warp finds a minimum without a barrier.
         constants = {"BLOCK": block, "num_warps": n_warps}
-        self.launch(kernels.gibbs_sweep, n_rows, state, *arguments, width, **constants)
+        self.launch(
+            kernels.gibbs_sweep, n_rows, state, *arguments, width, base.numel(), **constants
+        )
 
     def flip_softplus(
         self, signs: Tensor, logits: Tensor, weights: Tensor, out: Tensor, workspace: Any

@@ -91,10 +91,10 @@ def sigmoid(field, bias, size, width, BLOCK: tl.constexpr):
 
 
 @triton.jit
-def temper(field, gain, base, bias, beta, out, size, width, BLOCK: tl.constexpr):
+def temper(field, gain, base, bias, beta, out, size, width, base_size, BLOCK: tl.constexpr):
     i = _span(BLOCK)
     inside, n, k = i < size, i // width, i % width
-    start = tl.load(base + k)
+    start = tl.load(base + i % base_size)
     offset = start + tl.load(beta + n, inside) * (tl.load(bias + k) - start)
     tl.store(out + i, tl.load(gain + n, inside) * tl.load(field + i, inside) + offset, inside)
 
@@ -203,13 +203,15 @@ def add_and_project(
 
 
 @triton.jit
-def gibbs_sweep(state, field, coupling, base, bias, beta, random, width, BLOCK: tl.constexpr):
+def gibbs_sweep(
+    state, field, coupling, base, bias, beta, random, width, base_size, BLOCK: tl.constexpr
+):
     """One program a chain, which it holds in registers. It jumps from one flip to the next."""
     j = tl.arange(0, BLOCK)
     at, inside = tl.program_id(0) * width + j, j < width
     chain_beta = tl.load(beta + tl.program_id(0))
     is_on, sums = tl.load(state + at, inside, 0.0) > 0.5, tl.load(field + at, inside, 0.0)
-    start, u = tl.load(base + j, inside, 0.0), _uniform(random, at, False)
+    start, u = tl.load(base + at % base_size, inside, 0.0), _uniform(random, at, False)
     threshold = tl.log(u / (1 - u)) - start - chain_beta * (tl.load(bias + j, inside, 0.0) - start)
     # One minimum finds both the next bit to flip and its value.
     code = tl.where(inside, 2 * j + is_on.to(tl.int32), 2 * BLOCK)

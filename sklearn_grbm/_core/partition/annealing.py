@@ -4,25 +4,31 @@ Forward AIS anneals from the base distribution to the model. It errs low on log 
 the model. Reverse AIS starts at the data's hidden states, anneals back, and errs high.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from joblib import Parallel, delayed
-from scipy.special import expit, logit, logsumexp, softmax
+from scipy.special import expit, logit
 
 from ..._backends import Backend, serial_blas
-from ..device import DeviceRBM
 from ..rbm import RBM
 from ..samplers import chains as markov
+from ..samplers.chains import BaseDistribution
 from ..seeds import Stream
 from .summary import DataSummary
 
 _CHAINS_PER_BLOCK = 128  # The unit of parallel work: one block holds the default 100 chains.
 _REFRESH_INTERVAL = 256  # Steps after which the chains' running float32 sums are recomputed.
-_RELATIVE_ROUNDING = 1e-6  # The error that float32 arithmetic leaves in a log weight.
+_EVEN_SHARE = 0.2  # Of a new schedule is spaced evenly, in case the last run missed a hard spot.
 _MIN_BASE_RATE = 1e-4  # The base distribution must cover units that the data never turn on.
 _BURN_IN_SHARE, _MIN_BURN_IN = 0.25, 32  # Steps at beta = 1 before reverse AIS, by its length.
+# What a chain's step costs besides its products: random numbers and exp, and calls from Python.
+_COST_PER_UNIT, _COST_PER_CHAIN = 150, 1e4
+
+RELATIVE_ROUNDING = 1e-6
+"""The error that float32 arithmetic leaves in a log weight."""
 
 
 class LogPartition(NamedTuple):
@@ -46,27 +52,40 @@ class LogPartition(NamedTuple):
     method: str
 
 
-class AISRun(NamedTuple):
-    """The result of annealing in one direction."""
+class AnnealedChains(NamedTuple):
+    """Chains at the end of their annealing."""
 
-    estimate: LogPartition
+    log_weights: np.ndarray
+    """Of shape (n_chains,). Going forward, each weight is an unbiased estimate of Z."""
     step_std: np.ndarray
     """Each step's standard deviation of the chains' log-ratios (n_betas - 1,), by rising beta."""
     hidden: np.ndarray
-    """The chains' states (n_chains, n_hidden) at beta = 1."""
-    weights: np.ndarray
-    """The normalised weights (n_chains,) that make those states a sample of the model."""
+    """The chains' boolean states (n_chains, n_hidden) at beta = 1."""
 
 
-class _BlockResult(NamedTuple):
-    log_weights: np.ndarray
-    step_std: np.ndarray
-    hidden: np.ndarray
+def base_with_means(
+    rbm: RBM, visible_mean: np.ndarray, hidden_mean: np.ndarray
+) -> BaseDistribution:
+    """Return independent units with these means: one distribution, or one for each row."""
+    hidden_bias = logit(np.clip(hidden_mean, _MIN_BASE_RATE, 1 - _MIN_BASE_RATE))
+    return BaseDistribution(rbm.visible.bias_for_mean(visible_mean), hidden_bias)
+
+
+def refined_schedule(betas: np.ndarray, step_std: np.ndarray, n_betas: int) -> np.ndarray:
+    """Place inverse temperatures densely where the last run's log weights spread fastest."""
+    lengths = (1 - _EVEN_SHARE) * step_std / max(step_std.sum(), 1e-30)
+    distance = np.append(0, np.cumsum(lengths + _EVEN_SHARE * np.diff(betas)))
+    return np.interp(np.linspace(0, distance[-1], n_betas), distance, betas)
+
+
+def _with_serial_blas(function: Callable[..., AnnealedChains], *arguments: Any) -> AnnealedChains:
+    with serial_blas():
+        return function(*arguments)
 
 
 @dataclass(frozen=True)
 class Annealer:
-    """Runs chains between an RBM and the independent units that have its data's means."""
+    """Runs chains between an RBM and base distributions of independent units."""
 
     backend: Backend
     rbm: RBM
@@ -75,30 +94,27 @@ class Annealer:
     seed: int
     n_jobs: int | None = 1
 
-    def _base_hidden_bias(self) -> np.ndarray:
-        return logit(np.clip(self.summary.hidden_mean, _MIN_BASE_RATE, 1 - _MIN_BASE_RATE))
+    def data_base(self) -> BaseDistribution:
+        """Return the one base distribution of the papers, which has the data's means."""
+        return base_with_means(self.rbm, self.summary.visible_mean, self.summary.hidden_mean)
 
-    def _on_device(self) -> tuple[DeviceRBM, markov.BaseDistribution]:
-        biases = self.rbm.visible.bias_for_mean(self.summary.visible_mean), self._base_hidden_bias()
-        base = markov.BaseDistribution(*map(self.backend.from_numpy, biases))
-        return self.rbm.on_device(self.backend), base
+    def _base_log_z(self, base: BaseDistribution) -> np.ndarray:
+        """Return the log Z of one base distribution, or of each chain's."""
+        visible_bias, hidden_bias = np.atleast_2d(*base)
+        hidden, units = np.logaddexp(0, hidden_bias).sum(axis=1), self.rbm.visible
+        return hidden + units.log_sum(visible_bias) + units.log_constant()
 
-    def _base_log_z(self) -> float:
-        model, base = self._on_device()
-        hidden = float(np.logaddexp(0, self._base_hidden_bias()).sum())
-        visible = float(model.visible.log_sum(base.visible_bias[None])[0])
-        return hidden + visible + self.rbm.visible.log_constant()
-
-    def _start_chains(self, hidden: np.ndarray) -> markov.Chains:
-        collapsed = markov.prefers_collapsed(self.rbm.visible, self.rbm.n_hidden)
-        chain_type = markov.CollapsedChains if collapsed else markov.BlockChains
-        chains = chain_type(*self._on_device(), self.backend.from_numpy(hidden))
+    def _start_chains(self, hidden: np.ndarray, base: BaseDistribution) -> markov.Chains:
+        upload = self.backend.from_numpy
+        chain_type = markov.best_chain_type(self.rbm.visible, self.rbm.n_hidden)
+        model = self.rbm.on_device(self.backend)
+        chains = chain_type(model, BaseDistribution(*map(upload, base)), upload(hidden))
         chains.refresh()
         return chains
 
     def burn_in(self, hidden: np.ndarray, n_steps: int, rng: np.random.Generator) -> markov.Chains:
         """Start chains at the states ``hidden`` (n_chains, n_hidden), and run them at beta = 1."""
-        chains, replay = self._start_chains(hidden), self.backend.replayer()
+        chains, replay = self._start_chains(hidden, self.data_base()), self.backend.replayer()
         random = self.backend.random_stream(int(rng.integers(2**63)))
         beta = self.backend.zeros(len(hidden)) + 1
         for _ in range(n_steps):
@@ -108,7 +124,7 @@ class Annealer:
     def _anneal(
         self, chains: markov.Chains, betas: np.ndarray, rng: np.random.Generator
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Move the chains along ``betas``; return their log weights, and ``AISRun.step_std``."""
+        """Move the chains along ``betas``; return their log weights, and each step's spread."""
         backend, n_chains = self.backend, len(chains.hidden)
         random = backend.random_stream(int(rng.integers(2**63)))
         beta, next_beta, log_ratio = (backend.zeros(n_chains) for _ in range(3))
@@ -133,41 +149,47 @@ class Annealer:
             step_std[steps] = on_host.std(axis=1)
         return log_weights, step_std
 
-    def _run_block(self, betas: np.ndarray, method: str, first: int) -> _BlockResult:
-        """Run the block that starts at chain ``first``, on a random stream of its own."""
-        n_chains, to_numpy = min(_CHAINS_PER_BLOCK, self.n_chains - first), self.backend.to_numpy
-        stream = Stream.FORWARD_AIS if method == "ais" else Stream.REVERSE_AIS
-        rng = np.random.default_rng([self.seed, stream, len(betas), first])
-        with serial_blas():
-            if method == "ais":
-                hidden = rng.random((n_chains, self.rbm.n_hidden)) < expit(self._base_hidden_bias())
-                chains = self._start_chains(hidden)
-                return _BlockResult(*self._anneal(chains, betas, rng), to_numpy(chains.hidden) > 0)
-            starts = self.summary.hidden_states.take(range(first, first + n_chains), 0, mode="wrap")
-            chains = self.burn_in(starts, max(int(_BURN_IN_SHARE * len(betas)), _MIN_BURN_IN), rng)
-            hidden = to_numpy(chains.hidden) > 0
-            log_weights, step_std = self._anneal(chains, betas[::-1], rng)
-            return _BlockResult(log_weights, step_std[::-1], hidden)
+    def _forward_block(
+        self, betas: np.ndarray, base: BaseDistribution, block: slice
+    ) -> AnnealedChains:
+        rng = np.random.default_rng([self.seed, Stream.FORWARD_AIS, len(betas), block.start])
+        shape = block.stop - block.start, self.rbm.n_hidden
+        chains = self._start_chains(rng.random(shape) < expit(base.hidden_bias), base)
+        log_weights, step_std = self._anneal(chains, betas, rng)
+        hidden = self.backend.to_numpy(chains.hidden) > 0
+        return AnnealedChains(log_weights + self._base_log_z(base), step_std, hidden)
 
-    def _combine(self, blocks: list[_BlockResult], method: str, base_log_z: float) -> AISRun:
-        """The mean weight estimates Z / Z_base going forward, and its inverse in reverse."""
-        log_weights = np.concatenate([block.log_weights for block in blocks])
-        n_chains, is_forward = len(log_weights), method == "ais"
-        log_mean = float(logsumexp(log_weights) - np.log(n_chains))
-        relative = np.exp(log_weights - log_mean)
-        rounding = _RELATIVE_ROUNDING * (abs(log_mean) + abs(base_log_z))
-        stderr = float(np.hypot(relative.std(ddof=1) / np.sqrt(n_chains), rounding))
-        value = base_log_z + log_mean if is_forward else base_log_z - log_mean
-        return AISRun(
-            LogPartition(value, stderr, float(n_chains / np.mean(relative**2)), method),
-            np.mean([block.step_std for block in blocks], axis=0),
-            np.vstack([block.hidden for block in blocks]),
-            softmax(log_weights if is_forward else np.zeros(n_chains)),
-        )
+    def _reverse_block(
+        self, betas: np.ndarray, base: BaseDistribution, block: slice
+    ) -> AnnealedChains:
+        rng = np.random.default_rng([self.seed, Stream.REVERSE_AIS, len(betas), block.start])
+        starts = self.summary.hidden_states.take(range(block.start, block.stop), 0, mode="wrap")
+        chains = self.burn_in(starts, max(int(_BURN_IN_SHARE * len(betas)), _MIN_BURN_IN), rng)
+        hidden = self.backend.to_numpy(chains.hidden) > 0
+        log_weights, step_std = self._anneal(chains, betas[::-1], rng)
+        return AnnealedChains(log_weights - self._base_log_z(base), step_std[::-1], hidden)
 
-    def run(self, betas: np.ndarray, *methods: str) -> list[AISRun]:
-        """Estimate log Z over the rising schedule ``betas``, by each of "ais" and "reverse_ais"."""
-        firsts = range(0, self.n_chains, _CHAINS_PER_BLOCK)
-        jobs = [delayed(self._run_block)(betas, name, i) for name in methods for i in firsts]
-        blocks, base_log_z = iter(Parallel(self.n_jobs)(jobs)), self._base_log_z()
-        return [self._combine([next(blocks) for _ in firsts], name, base_log_z) for name in methods]
+    def _in_blocks(
+        self, run_block: Callable[..., AnnealedChains], betas: np.ndarray, base: BaseDistribution
+    ) -> AnnealedChains:
+        """Share the chains among workers. Each block has a random stream of its own."""
+        jobs, is_shared = [], base.hidden_bias.ndim == 1
+        for first in range(0, self.n_chains, _CHAINS_PER_BLOCK):
+            block = slice(first, min(first + _CHAINS_PER_BLOCK, self.n_chains))
+            own_base = base if is_shared else BaseDistribution(*(bias[block] for bias in base))
+            jobs.append(delayed(_with_serial_blas)(run_block, betas, own_base, block))
+        log_weights, step_stds, hidden = zip(*Parallel(self.n_jobs)(jobs), strict=True)
+        return AnnealedChains(np.hstack(log_weights), np.mean(step_stds, 0), np.vstack(hidden))
+
+    def forward(self, betas: np.ndarray, base: BaseDistribution) -> AnnealedChains:
+        """Anneal over the rising schedule ``betas``, from one base or from one for each chain."""
+        return self._in_blocks(self._forward_block, betas, base)
+
+    def reverse(self, betas: np.ndarray) -> AnnealedChains:
+        """Anneal from the data's states back to ``data_base``. Each weight estimates 1 / Z."""
+        return self._in_blocks(self._reverse_block, betas, self.data_base())
+
+    def cost(self, n_chains: int, n_steps: float) -> float:
+        """Return the time of so many steps, in multiplications: 3e10 take about a second."""
+        per_chain = self.rbm.weights.size + _COST_PER_UNIT * sum(self.rbm.weights.shape)
+        return n_steps * n_chains * (per_chain + _COST_PER_CHAIN)

@@ -1,129 +1,136 @@
-"""Three ways to get log Z: exactly, by AIS with checks, and roughly for use during training."""
+"""The estimate of log Z that scores use: stratified AIS, in runs that grow until it is precise."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
-from ..rbm import RBM, Units
-from .annealing import AISRun, Annealer, LogPartition
-from .modes import mean_field_bound
+from ..._backends import serial_blas
+from ..weighted import WeightedStates
+from .annealing import Annealer, LogPartition
+from .stratified import N_SCOUTING_BETAS, Plan, Run, run_plan, scout
 
-CHEAP_ENUMERATION = 2**30
-"""The ``enumeration_cost`` up to which "auto" enumerates: under a second."""
+# The automatic tolerance, in nats. A model that loses to independent columns needs no precision.
+_GAIN_SHARE, _LOSS_SHARE, _MIN_TOLERANCE = 0.004, 0.1, 0.1
+_AIM_SHARE = 0.7  # Runs aim below the tolerance, as the standard error is itself noisy.
+_CHEAP_AIM = 0.02  # Well below the differences that a search must resolve.
 
-MAX_ENUMERATION = 2**38
-"""The cost past which enumeration is refused: a minute or two."""
+# Budgets for all runs together, in the units of ``Annealer.cost``.
+_CHEAP_BUDGET = 4e10  # To go on from the tolerance to _CHEAP_AIM: about a second.
+_BUDGET = 2.8e11  # About 10 seconds.
+_REQUESTED_BUDGET = 50 * _BUDGET  # For a tolerance that the user chose.
 
-# Costs of AIS are in multiplications.
-AIS_BUDGET = 1e12  # For the longest run in each direction: about half a minute.
-_REFINEMENT_BUDGET = 2e10  # For a run that only lowers the error of an estimate not in doubt.
-_STEP_OVERHEAD = 2e6  # What a step costs besides its matrix products.
-
-_FIRST_N_BETAS, _GROWTH, _MAX_N_BETAS = 64, 4, 16384  # The shorter runs cost a third of the last.
-_EVEN_SHARE = 0.2  # Of a new schedule is spaced evenly, in case the last run missed a hard spot.
-_TARGET_STDERR = 0.025  # In nats: well below the differences that a search must resolve.
-_MIN_ESS_SHARE = 0.25  # With fewer effective chains, the standard error itself is unreliable.
-_MAX_STDERRS_APART = 3
+_N_PILOT_BETAS, _MAX_N_BETAS = 128, 2**14
+_MIN_GROWTH, _MAX_GROWTH = 2, 6  # Of the cost, from one run to the next.
+_GROWTH_MARGIN = 1.5  # A run that just misses its aim would call for a whole new one.
+_PILOT_SHARE = 6  # A long schedule that the user chose gets a pilot run, shorter by this factor.
+_MAX_SPREAD = 0.8  # If log weights spread less than this, more chains help as much as more steps.
+_MIN_ESS = 40  # With fewer effective chains, the standard error itself is unreliable.
+# An earlier estimate counts against the last one if it is higher by 3 of its standard errors. A
+# short run can be lucky, so each run that does not confirm it takes off another half a nat.
+_N_STDERRS, _SLACK_PER_RUN = 3, 0.5
 
 
 @dataclass(frozen=True)
-class AISResult:
-    """The estimates from the last schedule, and the reasons, if any, to doubt them."""
+class Tolerance:
+    """The standard error of log Z that is good enough."""
 
-    best: LogPartition
-    """``forward`` if nothing is in doubt. Else the largest figure, which flatters least."""
-    forward: LogPartition
-    reverse: LogPartition
-    doubts: tuple[str, ...]
-    betas: np.ndarray
+    requested: float | None
+    """None makes it small beside the model's gain over independent columns."""
+    break_even_log_z: float
+    """The log Z at which that gain is zero."""
+    knows_data: bool
+    """Whether the gain refers to real data, so that a loss proves the model useless."""
 
+    def is_useless(self, log_z: float) -> bool:
+        return self.requested is None and self.knows_data and log_z > self.break_even_log_z
 
-def enumeration_cost(units: Units, n_hidden: int) -> int:
-    """Return the time to sum over all states. The unit is about a third of a nanosecond."""
-    return 2 ** units.n_enumerated(n_hidden) * units.cost_per_state(n_hidden)
-
-
-def exact_log_z(rbm: RBM) -> LogPartition:
-    """Enumerate. Hidden units without weights are a factor of their own, and cost nothing."""
-    used = rbm.weights.any(axis=0)
-    connected = RBM(rbm.visible, rbm.weights[:, used], rbm.hidden_bias[used])
-    unconnected = float(np.logaddexp(0, rbm.hidden_bias[~used]).sum())
-    value = rbm.visible.enumeration(connected).log_total() + unconnected
-    return LogPartition(value, 0.0, np.inf, "exact")
+    def at(self, log_z: float) -> float:
+        gain = self.break_even_log_z - log_z
+        automatic = -_LOSS_SHARE * gain if self.is_useless(log_z) else _GAIN_SHARE * gain
+        return self.requested or max(automatic, _MIN_TOLERANCE)
 
 
-def _step_cost(annealer: Annealer) -> float:
-    return annealer.n_chains * annealer.rbm.weights.size + _STEP_OVERHEAD
+class Annealed(NamedTuple):
+    estimate: LogPartition
+    states: WeightedStates
+    """The last run's chains."""
+    n_betas: int
+    """The length of its schedule."""
 
 
-def _refined_schedule(betas: np.ndarray, runs: list[AISRun], n_betas: int) -> np.ndarray:
-    """Place inverse temperatures densely where the last runs' log weights spread fastest."""
-    std = np.max([run.step_std for run in runs], axis=0)
-    lengths = (1 - _EVEN_SHARE) * std / max(std.sum(), 1e-30) + _EVEN_SHARE * np.diff(betas)
-    distance = np.append(0, np.cumsum(lengths))
-    return np.interp(np.linspace(0, distance[-1], n_betas), distance, betas)
+def _checked(run: Run, earlier: list[LogPartition]) -> LogPartition:
+    """Return a run's estimate, with a larger error if something shows that it missed mass."""
+    estimate, bound = run.estimate(), run.plan.strata.lower_bound
+    floors = [other.value - _N_STDERRS * other.stderr for other in earlier[::-1]]
+    refitted = run.refitted().estimate()
+    floor = max(
+        bound,
+        refitted.value - _N_STDERRS * refitted.stderr,
+        *floors - _SLACK_PER_RUN * np.arange(len(floors)),
+    )
+    stderr = float(np.hypot(estimate.stderr, max(floor - estimate.value, 0)))
+    if bound > estimate.value + _N_STDERRS * estimate.stderr:
+        return LogPartition(bound, stderr, 1.0, "lower_bound")
+    return estimate._replace(stderr=stderr)
 
 
-def _doubts(forward: LogPartition, reverse: LogPartition, bound: float, n_chains: int) -> list[str]:
-    doubts = []
-    tolerance = _MAX_STDERRS_APART * np.hypot(forward.stderr, reverse.stderr)
-    if abs(forward.value - reverse.value) > tolerance:
-        values = f"{forward.value:.3f} and {reverse.value:.3f}"
-        doubts.append(f"forward and reverse AIS disagree ({values})")
-    if (ess := min(forward.ess, reverse.ess)) < _MIN_ESS_SHARE * n_chains:
-        doubts.append(f"the effective sample size is low ({ess:.1f} of {n_chains} chains)")
-    if bound > forward.value + tolerance:
-        doubts.append(f"AIS missed a mode that alone puts log Z above {bound:.3f}")
-    return doubts
+def _growth(estimate: LogPartition, aim: float, affordable: float) -> float:
+    """Return the factor on the last run's cost that should reach ``aim``, or 0 to stop."""
+    needed = max((estimate.stderr / aim) ** 2, _MIN_ESS / estimate.ess)
+    if needed <= 1 or affordable < _MIN_GROWTH:
+        return 0
+    growth = float(np.clip(_GROWTH_MARGIN * needed, _MIN_GROWTH, _MAX_GROWTH))
+    if affordable < growth * (1 + _MIN_GROWTH):  # No further run would fit after that one.
+        return min(affordable, _GROWTH_MARGIN**2 * needed)
+    return growth
 
 
-def _spurious_mode(n_active: float, n_active_in_data: float) -> list[str]:
-    """If the data turn on m units, a mode is spurious with over 1.5 m + 3 sqrt(m) + 2 on."""
-    if n_active <= 1.5 * n_active_in_data + 3 * np.sqrt(n_active_in_data) + 2:
-        return []
-    return [
-        f"the model has a spurious mode, with {n_active:.0f} hidden units on where its data turn "
-        f"on {n_active_in_data:.0f}"
-    ]
+class _Runs:
+    """A scouting run, and then runs that are each planned from the one before."""
+
+    def __init__(self, annealer: Annealer, n_scouting_betas: int) -> None:
+        self._annealer, self.last = annealer, scout(annealer, n_scouting_betas)
+        self.estimates, self._spent = [_checked(self.last, [])], 0.0
+
+    def add(self, plan: Plan, n_chains: int) -> None:
+        self.last = run_plan(self._annealer, plan, n_chains)
+        self.estimates.append(_checked(self.last, self.estimates))
+        self._spent += self._annealer.cost(n_chains, len(plan.betas))
+
+    def next_size(self, tolerance: Tolerance) -> tuple[int, int] | None:
+        """Return the temperatures and the chains that the next run needs, or None to stop."""
+        estimate, run = self.estimates[-1], self.last
+        n_betas, n_chains, allowed = (
+            len(run.plan.betas),
+            len(run.origins),
+            tolerance.at(estimate.value),
+        )
+        if tolerance.is_useless(estimate.value) and estimate.stderr <= allowed:
+            return None
+        goals = [(_AIM_SHARE * allowed, _REQUESTED_BUDGET if tolerance.requested else _BUDGET)]
+        goals += [] if tolerance.requested else [(_CHEAP_AIM, _CHEAP_BUDGET)]
+        cost = self._annealer.cost(n_chains, n_betas)
+        growth = max(_growth(estimate, aim, (budget - self._spent) / cost) for aim, budget in goals)
+        if not growth:
+            return None
+        longer = growth if run.log_weight_spread() > _MAX_SPREAD else np.sqrt(growth)
+        new_n_betas = min(int(n_betas * longer), _MAX_N_BETAS)
+        return new_n_betas, int(n_chains * growth * n_betas / new_n_betas)
 
 
-def annealed_log_z(annealer: Annealer, n_betas: int | None) -> AISResult:
-    """Run AIS both ways on an even schedule or, given None, on ever longer ones till they agree."""
-    bound = mean_field_bound(annealer, n_starts=128, n_steps=16)  # Under half of the first run.
-    betas = np.linspace(0, 1, n_betas or _FIRST_N_BETAS)
-    while True:
-        runs = annealer.run(betas, "ais", "reverse_ais")
-        forward, reverse = (run.estimate for run in runs)
-        doubts = _doubts(forward, reverse, bound.log_z, annealer.n_chains)
-        longer, budget = len(betas) * _GROWTH, AIS_BUDGET if doubts else _REFINEMENT_BUDGET
-        converged = not doubts and forward.stderr <= _TARGET_STDERR
-        if n_betas or converged or longer > _MAX_N_BETAS or longer * _step_cost(annealer) > budget:
-            break
-        betas = _refined_schedule(betas, runs, longer)
-
-    n_active = [float(run.weights @ run.hidden.sum(axis=1)) for run in runs]
-    if bound.log_z > forward.value:
-        n_active.append(bound.n_active)
-    doubts += _spurious_mode(max(n_active), float(annealer.summary.hidden_mean.sum()))
-    bound_error = max(abs(forward.value - reverse.value), bound.log_z - forward.value)
-    estimates = forward, reverse, LogPartition(bound.log_z, bound_error, 1.0, "lower_bound")
-    best = max(estimates, key=lambda estimate: estimate.value) if doubts else forward
-    return AISResult(best, forward, reverse, tuple(doubts), betas)
-
-
-def rough_log_z(annealer: Annealer, n_betas: int) -> tuple[float, float]:
-    """Return log Z and its error, at the cost of one short AIS run each way, to compare models.
-
-    The two directions are biased in opposite ways, so it takes their midpoint, but never less than
-    the forward figure or the lower bound. The error combines their noise with their gap.
-    """
-    rbm = annealer.rbm
-    # Enumerate where that is within a few times the cost of AIS, as it has no error.
-    if enumeration_cost(rbm.visible, rbm.n_hidden) <= n_betas * _step_cost(annealer) / 2:
-        return rbm.visible.enumeration(rbm).log_total(), 0.0
-    runs = annealer.run(np.linspace(0, 1, n_betas), "ais", "reverse_ais")
-    forward, reverse = (run.estimate for run in runs)
-    bound = mean_field_bound(annealer, n_starts=64, n_steps=10)  # A third of a score's effort.
-    middle = (forward.value + max(forward.value, reverse.value)) / 2
-    stderr = np.hypot(forward.stderr, reverse.stderr)
-    return max(middle, bound.log_z), float(np.hypot(stderr, middle - forward.value)) / 2
+def stratified_log_z(annealer: Annealer, n_betas: int | None, tolerance: Tolerance) -> Annealed:
+    """Estimate log Z on an even schedule or, given None, by runs that grow till it is precise."""
+    with serial_blas():
+        runs = _Runs(annealer, min(n_betas or N_SCOUTING_BETAS, N_SCOUTING_BETAS))
+        if n_betas is None:
+            size: tuple[int, int] | None = _N_PILOT_BETAS, annealer.n_chains
+            while size:
+                runs.add(runs.last.next_plan(size[0]), size[1])
+                size = runs.next_size(tolerance)
+        else:
+            if n_betas >= _PILOT_SHARE * _N_PILOT_BETAS:
+                runs.add(runs.last.next_plan(n_betas // _PILOT_SHARE), annealer.n_chains)
+            even = replace(runs.last.next_plan(n_betas), betas=np.linspace(0, 1, n_betas))
+            runs.add(even, annealer.n_chains)
+        return Annealed(runs.estimates[-1], runs.last.states(), len(runs.last.plan.betas))

@@ -1,4 +1,4 @@
-"""Searching a model for its modes, from starts that owe nothing to the data."""
+"""Searching a model for its modes, also from starts that owe nothing to the data."""
 
 from typing import NamedTuple
 
@@ -9,17 +9,40 @@ from ..._backends import Backend
 from ..rbm import RBM
 from ..seeds import Stream
 from .annealing import Annealer
-from .summary import N_SUMMARY_STATES, DataSummary
+from .summary import DataSummary
 
 _N_ALIGNMENT_STEPS = 4
 _MAX_ALIGNED_SHARE = 0.6  # Only about half of all weight vectors can point the same way.
-_N_PILOT_STEPS = 100
+_N_PILOT_CHAINS, _N_PILOT_STEPS = 512, 64  # They stand for the data of a model that has none.
+
+# A search takes batches of starts until it has found each of its best optima several times.
+_N_DATA_STARTS, _N_BLENDED_STARTS, _N_SCATTERED_STARTS = 128, 192, 64
+_N_SEARCH_STEPS, _N_BEST, _MIN_FINDS = 12, 8, 3
+_MIN_SEARCH_COST = 1.5e9  # A twentieth of a second, in which a small model can try many starts.
+# Two optima are one if their squared distance is below most of one unit's flip, or 1% of all.
+_SAME_DISTANCE, _SAME_DISTANCE_PER_UNIT = 0.5, 0.01
 
 
-class LowerBound(NamedTuple):
-    log_z: float
-    n_active: float
-    """The expected number of hidden units on, in the mode that gave the bound."""
+class Optima(NamedTuple):
+    """Local optima of the mean-field bound on log Z."""
+
+    bounds: np.ndarray
+    """Of shape (n_optima,). Up to rounding, none is above log Z."""
+    hidden_mean: np.ndarray
+    """Of shape (n_optima, n_hidden)."""
+
+    def best(self, n_optima: int) -> tuple["Optima", np.ndarray]:
+        """Return the best distinct ones, and how many copies there are of each."""
+        means, rest, counts = self.hidden_mean, np.argsort(-self.bounds), []
+        chosen: list[int] = []
+        limit = max(_SAME_DISTANCE, _SAME_DISTANCE_PER_UNIT * means.shape[1])
+        norms = (means**2).sum(axis=1)
+        while len(rest) and len(chosen) < n_optima:
+            squared_distance = norms + norms[rest[0]] - 2 * (means @ means[rest[0]])
+            chosen.append(rest[0])
+            counts.append(np.sum(squared_distance[rest] <= limit))
+            rest = rest[squared_distance[rest] > limit]
+        return Optima(self.bounds[chosen], means[chosen]), np.array(counts)
 
 
 def _scattered_states(rbm: RBM, n_states: int, rng: np.random.Generator) -> np.ndarray:
@@ -38,16 +61,22 @@ def _scattered_states(rbm: RBM, n_states: int, rng: np.random.Generator) -> np.n
     return states
 
 
-def mean_field_bound(annealer: Annealer, n_starts: int, n_steps: int) -> LowerBound:
-    """Return the best mean-field lower bound on log Z over many starts, a quarter from the data.
+def _blended_states(
+    rbm: RBM, states: np.ndarray, n_states: int, rng: np.random.Generator
+) -> np.ndarray:
+    """Return the hidden states of rows halfway between two of ``states``.
 
-    Up to rounding it is never too high, and it finds heavy modes that AIS can miss. Each start
-    takes ``n_steps`` Gibbs steps, and then as many mean-field updates.
+    A model can have a narrow and heavy mode at a blend of its training rows that no row leads to.
     """
-    rbm, backend = annealer.rbm, annealer.backend
-    rng = np.random.default_rng([annealer.seed, Stream.LOWER_BOUND])
-    from_data = annealer.summary.hidden_states[: n_starts // 4]
-    starts = np.vstack([from_data, _scattered_states(rbm, n_starts - len(from_data), rng)])
+    first, second = (rbm.visible_mean(1.0 * rng.choice(states, n_states)) for _ in range(2))
+    return rng.random((n_states, rbm.n_hidden)) < expit(rbm.hidden_logits((first + second) / 2))
+
+
+def _climb(
+    annealer: Annealer, starts: np.ndarray, n_steps: int, rng: np.random.Generator
+) -> Optima:
+    """From each start take ``n_steps`` Gibbs steps, and then as many mean-field updates."""
+    rbm, backend, n_starts = annealer.rbm, annealer.backend, len(starts)
     chains = annealer.burn_in(starts, n_steps, rng)
     model, hidden, visible = chains.model, chains.hidden, backend.zeros(n_starts, len(rbm.weights))
     for _ in range(n_steps):
@@ -57,16 +86,51 @@ def mean_field_bound(annealer: Annealer, n_starts: int, n_steps: int) -> LowerBo
     summed = backend.to_numpy(model.visible.log_sum(visible + model.visible.bias))
     mean = np.clip(backend.to_numpy(hidden).astype(np.float64), 0, 1)
     bounds = summed + mean @ rbm.hidden_bias + (entr(mean) + entr(1 - mean)).sum(axis=1)
-    best = bounds.argmax()
-    return LowerBound(float(bounds[best] + rbm.visible.log_constant()), float(mean[best].sum()))
+    return Optima(bounds + rbm.visible.log_constant(), mean)
 
 
-def summary_from_chains(backend: Backend, rbm: RBM, seed: int) -> DataSummary:
-    """Summarise a model that has seen no data, by its own chains from scattered states."""
+def mean_field_bound(annealer: Annealer, n_starts: int, n_steps: int) -> float:
+    """Return a quick lower bound on log Z, from starts of which a quarter are the data's."""
+    rng = np.random.default_rng([annealer.seed, Stream.LOWER_BOUND])
+    from_data = annealer.summary.hidden_states[: n_starts // 4]
+    scattered = _scattered_states(annealer.rbm, n_starts - len(from_data), rng)
+    return float(_climb(annealer, np.vstack([from_data, scattered]), n_steps, rng).bounds.max())
+
+
+def heaviest_optima(annealer: Annealer, n_optima: int, max_batches: int) -> Optima:
+    """Search for the tight modes that annealing can miss. Return them, the best first."""
+    rbm, states, found = annealer.rbm, annealer.summary.hidden_states, []
+    rng = np.random.default_rng([annealer.seed, Stream.LOWER_BOUND])
+    for first in range(0, max_batches * _N_DATA_STARTS, _N_DATA_STARTS):
+        from_data = states[first : first + _N_DATA_STARTS]
+        blended = _blended_states(rbm, states, _N_BLENDED_STARTS, rng)
+        scattered = _scattered_states(
+            rbm, _N_SCATTERED_STARTS + _N_DATA_STARTS - len(from_data), rng
+        )
+        found.append(
+            _climb(annealer, np.vstack([from_data, blended, scattered]), _N_SEARCH_STEPS, rng)
+        )
+        best, counts = Optima(*map(np.concatenate, zip(*found, strict=True))).best(n_optima)
+        spent = annealer.cost(sum(len(batch.bounds) for batch in found), 2 * _N_SEARCH_STEPS)
+        if counts[:_N_BEST].min() >= _MIN_FINDS and spent >= _MIN_SEARCH_COST:
+            break
+    return best
+
+
+def summary_from_chains(
+    backend: Backend, rbm: RBM, seed: int, outdated: DataSummary | None = None
+) -> DataSummary:
+    """Summarise a model without data by its own chains, which start at scattered states.
+
+    If a user has edited the model, half of them start at the states of its ``outdated`` summary.
+    """
     # Chains at beta = 1 do not depend on the base distribution, so any summary will do for them.
     blank = DataSummary(np.zeros(len(rbm.weights)), np.full(rbm.n_hidden, 0.5), np.empty(0))
     rng = np.random.default_rng([seed, Stream.PILOT_CHAINS])
-    starts = _scattered_states(rbm, N_SUMMARY_STATES, rng)
+    starts = _scattered_states(rbm, _N_PILOT_CHAINS, rng)
+    if outdated is not None and outdated.hidden_states.shape[1] == rbm.n_hidden:
+        replaced = rng.permutation(len(starts))[::2]
+        starts[replaced] = rng.choice(outdated.hidden_states, len(replaced))
     chains = Annealer(backend, rbm, blank, len(starts), seed).burn_in(starts, _N_PILOT_STEPS, rng)
     states = rng.permutation(backend.to_numpy(chains.hidden) > 0)
     mean = rbm.visible_mean(states.astype(np.float64))

@@ -4,25 +4,80 @@ from dataclasses import replace
 
 import numpy as np
 
+from ..._backends import serial_blas
+from ..clustering import k_means, nearest_center
+from ..seeds import Stream
+from ..weighted import WeightedStates, pooled, systematic_sample
 from .annealing import Annealer
-from .log_z import AIS_BUDGET
+from .stratified import N_SCOUTING_BETAS, run_plan, scout
+
+SAMPLING_BUDGET = 4e11
+"""For the chains of one call, in the units of ``Annealer.cost``: about 15 seconds."""
 
 _MIN_CHAINS = 128  # Resampling needs many chains to choose from, even for one state.
-_CHAIN_OVERHEAD = 1e4  # What a step costs for each chain besides its products, in multiplications.
+_MIN_CUT_BETAS = 1000
+_CHAINS_PER_STATE = 2  # About half of the chains are effective ones.
+_PILOT_SHARE = 4  # The pilot has fewer chains and temperatures than the last run, by this factor.
 _N_MIXING_STEPS = 50  # Gibbs steps that separate the copies which resampling makes.
 _STATES_PER_BLOCK = 1024  # Bounds the memory of those steps.
 
+# The states that conditionals start from: a second or two of annealing, and then several states
+# from each chain, so that some state lies near any row's evidence.
+_PRIOR_COST, _PRIOR_STEPS_RANGE, _N_PRIOR_SEARCH_BATCHES = 3e10, (5e4, 1e6), 2
+_PRIOR_COST_PER_ROW, _N_PRIOR_STATES_RANGE = 2**24, (1024, 8192)
+_N_STEPS_BETWEEN_STATES = 4
+_N_ORDERED_MODES = 8
+_MAX_COVERING_CHAINS = 2048
+
 
 def annealed_states(
-    annealer: Annealer, betas: np.ndarray, n_states: int, rng: np.random.Generator
+    annealer: Annealer, n_betas: int, n_states: int, rng: np.random.Generator
 ) -> np.ndarray:
-    """Draw states (n_states, n_hidden) by resampling forward AIS chains by their weights."""
-    n_affordable = int(AIS_BUDGET / (len(betas) * (annealer.rbm.weights.size + _CHAIN_OVERHEAD)))
-    n_chains = max(min(n_states, n_affordable), _MIN_CHAINS)
-    annealer = replace(annealer, n_chains=n_chains, seed=int(rng.integers(2**31)))
-    (run,) = annealer.run(betas, "ais")
-    states = run.hidden[rng.choice(n_chains, n_states, p=run.weights)]
+    """Draw states (n_states, n_hidden) by resampling annealed chains by their weights."""
+    n_chains = _CHAINS_PER_STATE * n_states
+    # Past the budget, the schedule is cut as well as the chains, down to a point.
+    affordable_share = min(SAMPLING_BUDGET / annealer.cost(n_chains, n_betas), 1)
+    n_betas = max(int(n_betas * np.sqrt(affordable_share)), min(n_betas, _MIN_CUT_BETAS))
+    n_chains = max(min(n_chains, int(SAMPLING_BUDGET / annealer.cost(1, n_betas))), _MIN_CHAINS)
+    with serial_blas():
+        run = scout(annealer)  # With the model's own seed, it finds the modes that log Z counts.
+        annealer = replace(annealer, seed=int(rng.integers(2**31)))
+        pilot = run.next_plan(max(n_betas // _PILOT_SHARE, N_SCOUTING_BETAS))
+        run = run_plan(annealer, pilot, max(n_chains // _PILOT_SHARE, _MIN_CHAINS))
+        chains = run_plan(annealer, run.next_plan(n_betas), n_chains).states()
+    states = chains.hidden[
+        rng.permutation(systematic_sample(chains.weights, n_states, rng.random()))
+    ]
     for start in range(0, n_states, _STATES_PER_BLOCK):
         block = states[start : start + _STATES_PER_BLOCK]
         block[...] = annealer.backend.to_numpy(annealer.burn_in(block, _N_MIXING_STEPS, rng).hidden)
     return states
+
+
+def covering_states(annealer: Annealer, n_steps: float, max_search_batches: int) -> WeightedStates:
+    """Return a weighted sample that also has states in the clusters with almost no mass.
+
+    So it can be reweighted toward another distribution. Its chains take ``n_steps`` in all.
+    """
+    n_chains = int(np.clip(np.sqrt(n_steps), _MIN_CHAINS, _MAX_COVERING_CHAINS))
+    n_betas = max(int(n_steps / n_chains), N_SCOUTING_BETAS)
+    with serial_blas():
+        plan = scout(annealer, max_search_batches=max_search_batches).next_plan(n_betas)
+        return run_plan(annealer, plan.covering(), n_chains).states()
+
+
+def prior_states(annealer: Annealer) -> WeightedStates:
+    """Return a large ``covering_states``, for conditionals to reweight.
+
+    The states of a mode lie together, so that a few systematic draws give each mode its share.
+    """
+    n_steps = np.clip(_PRIOR_COST / annealer.cost(1, 1), *_PRIOR_STEPS_RANGE)
+    samples = [covering_states(annealer, n_steps, _N_PRIOR_SEARCH_BATCHES)]
+    rng = np.random.default_rng([annealer.seed, Stream.PRIOR_STATES])
+    n_states = np.clip(_PRIOR_COST_PER_ROW / annealer.rbm.weights.size, *_N_PRIOR_STATES_RANGE)
+    while len(samples) * len(samples[0].hidden) < n_states:
+        chains = annealer.burn_in(samples[-1].hidden, _N_STEPS_BETWEEN_STATES, rng)
+        samples.append(samples[0]._replace(hidden=annealer.backend.to_numpy(chains.hidden) > 0))
+    prior = pooled(samples, np.ones(len(samples)))
+    order = np.argsort(nearest_center(prior.hidden, k_means(prior.hidden, _N_ORDERED_MODES, rng)))
+    return WeightedStates(prior.hidden[order], prior.log_weights[order])

@@ -12,37 +12,44 @@ from ..rbm import RBM
 N_SUMMARY_ROWS = 2000
 """Enough rows to estimate a mean probability to about 0.01."""
 
-N_SUMMARY_STATES = 128
-"""Enough hidden states to give each of the default 100 reverse AIS chains its own."""
+N_SUMMARY_STATES = 1024
+"""Enough hidden states to show a cluster that holds one row in 200, and a share to 0.015."""
 
 
 @dataclass(frozen=True)
 class DataSummary:
-    """The two means define the base distribution, and reverse AIS starts from the states."""
+    """The two means define the papers' base distribution, and the states show the clusters."""
 
     visible_mean: np.ndarray
     """Of shape (n_visible,)."""
     hidden_mean: np.ndarray
     """The mean (n_hidden,) of P(h = 1 | x)."""
     hidden_states: np.ndarray
-    """Boolean draws (N_SUMMARY_STATES, n_hidden) from P(h | x), for different rows x."""
+    """Boolean draws (n_states, n_hidden) from P(h | x), for rows x in random order."""
 
     @classmethod
-    def of(cls, rbm: RBM, rows: Rows, data_mean: np.ndarray, seed: int) -> Self:
+    def of(
+        cls,
+        rbm: RBM,
+        rows: Rows,
+        data_mean: np.ndarray,
+        seed: int,
+        n_states: int = N_SUMMARY_STATES,
+    ) -> Self:
         rng = np.random.default_rng(seed)
-        rows = rows.sample(N_SUMMARY_ROWS, rng)
-        sums = [expit(rbm.hidden_logits(chunk)).sum(axis=0) for chunk in rows.chunks()]
-        mean = sum(sums, np.zeros(rbm.n_hidden)) / len(rows)
-        probability = expit(rbm.hidden_logits(rows.read(slice(N_SUMMARY_STATES))))
-        probability = probability[np.arange(N_SUMMARY_STATES) % len(probability)]
-        return cls(data_mean, mean, rng.random(probability.shape) < probability)
+        rows = rows.sample(max(N_SUMMARY_ROWS, n_states), rng)
+        probability = np.vstack([expit(rbm.hidden_logits(chunk)) for chunk in rows.chunks()])
+        of_states = probability[np.arange(n_states) % len(probability)]
+        return cls(data_mean, probability.mean(axis=0), rng.random(of_states.shape) < of_states)
 
-    def updated(self, newer: Self, n_new_rows: int, n_rows_seen: int) -> Self:
-        """Mix in the summary of a stream's newest chunk, forgetting over N_SUMMARY_ROWS rows."""
-        share = n_new_rows / min(n_rows_seen, N_SUMMARY_ROWS)
-        replaced = np.random.default_rng(n_rows_seen).random((len(self.hidden_states), 1)) < share
-        return type(self)(
-            newer.visible_mean,
-            self.hidden_mean + min(share, 1) * (newer.hidden_mean - self.hidden_mean),
-            np.where(replaced, newer.hidden_states, self.hidden_states),
-        )
+    def updated(
+        self, rbm: RBM, rows: Rows, data_mean: np.ndarray, seed: int, n_rows_seen: int
+    ) -> Self:
+        """Mix in a stream's newest chunk, forgetting over N_SUMMARY_ROWS rows."""
+        share = min(len(rows) / min(n_rows_seen, N_SUMMARY_ROWS), 1)
+        replaced = np.random.default_rng(n_rows_seen).random(len(self.hidden_states)) < share
+        newer = self.of(rbm, rows, data_mean, seed, replaced.sum())
+        hidden_mean = self.hidden_mean + share * (newer.hidden_mean - self.hidden_mean)
+        states = self.hidden_states.copy()
+        states[replaced] = newer.hidden_states
+        return type(self)(data_mean, hidden_mean, states)

@@ -22,7 +22,10 @@ def prefers_collapsed(units: Units, n_hidden: int) -> bool:
 
 
 class BaseDistribution(NamedTuple):
-    """The model at beta = 0. It has no weights, so it is easy to sample and to normalise."""
+    """The model at beta = 0. It has no weights, so it is easy to sample and to normalise.
+
+    Each bias is one vector for all chains, or a matrix with a row for each chain.
+    """
 
     visible_bias: Array
     hidden_bias: Array
@@ -37,6 +40,13 @@ class Chains(ABC):
 
     def __init__(self, model: DeviceRBM, base: BaseDistribution, hidden: Array) -> None:
         self.model, self.backend, self.base, self.hidden = model, model.backend, base, hidden
+
+    def _bias_term(self, hidden_bias: Array) -> Array:
+        """Return each chain's ``h.(hidden_bias - the base's hidden bias)``."""
+        change = hidden_bias - self.base.hidden_bias
+        if change.ndim == 1:
+            return self.hidden @ change
+        return self.backend.row_dots(self.hidden, change)
 
     @abstractmethod
     def refresh(self) -> None:
@@ -73,8 +83,7 @@ class BlockChains(Chains):
     def log_ratio(self, start: Array, end: Array) -> Array:
         before = self.model.visible.log_sum(self._activation(start))
         after = self.model.visible.log_sum(self._activation(end))
-        slope = self.hidden @ (self.model.hidden_bias - self.base.hidden_bias)
-        return after - before + (end - start) * slope
+        return after - before + (end - start) * self._bias_term(self.model.hidden_bias)
 
     def move_without_refresh(self, beta: Array, random: Array) -> None:
         model, units, backend = self.model, self.model.visible, self.backend
@@ -118,7 +127,7 @@ class CollapsedChains(Chains):
     def log_ratio(self, start: Array, end: Array) -> Array:
         bias = self.model.visible.bias
         quadratic = self.backend.row_dots(self.hidden, self.coupled_input) + bias @ bias
-        return (end - start) * (self.hidden @ (self._bias - self.base.hidden_bias) + quadratic / 2)
+        return (end - start) * (self._bias_term(self._bias) + quadratic / 2)
 
     def move(self, beta: Array, random: Array) -> None:
         arrays = self.hidden, self.coupled_input, self._coupling, self.base.hidden_bias, self._bias
@@ -129,3 +138,7 @@ class CollapsedChains(Chains):
         logits = self.coupled_input + 0
         self.backend.sigmoid(logits, self._bias)
         return logits
+
+
+def best_chain_type(units: Units, n_hidden: int) -> type[Chains]:
+    return CollapsedChains if prefers_collapsed(units, n_hidden) else BlockChains

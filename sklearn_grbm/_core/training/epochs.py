@@ -10,6 +10,7 @@ from tqdm.auto import tqdm
 
 from ..data.batches import BatchLoader
 from ..data.rows import Rows
+from ..partition.shares import ShareGap
 from ..rbm import RBM
 from ..settings import Settings
 from .early_stopping import EarlyStopping
@@ -49,6 +50,10 @@ class TrainingResult(NamedTuple):
     history: list[Epoch]
     failed_early: bool = False
     """Whether early stopping had to fall back to nearly the initial model."""
+    stopping: EarlyStopping | None = None
+    jumps_succeed: bool = False
+    gap: ShareGap | None = None
+    """What balancing left wrong of the modes' shares, if it measured them."""
 
 
 def _run_epochs(
@@ -100,7 +105,8 @@ def train(
     if split is None:
         trainer = Trainer(settings, data, state)
         history = _run_epochs(trainer, settings.n_epochs)
-        return TrainingResult(trainer.result(), trainer.checkpoint(), settings, history)
+        result = TrainingResult(trainer.result(), trainer.checkpoint(), settings, history)
+        return result._replace(jumps_succeed=bool(trainer.jumps and trainer.jumps.succeed))
 
     trainer = Trainer(settings, replace(data, rows=split.train), state)
     stopping = EarlyStopping(trainer, split.validation)
@@ -115,4 +121,5 @@ def train(
     else:
         history = _run_epochs(trainer, settings.n_epochs, stopping)
         failed_early = stopping.failed_early(trainer)
-    return TrainingResult(stopping.kept_rbm, stopping.kept_state, settings, history, failed_early)
+    kept = stopping.kept_rbm, stopping.kept_state
+    return TrainingResult(*kept, settings, history, failed_early, stopping)

@@ -1,6 +1,7 @@
 """What training carries from one call to the next."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
@@ -32,3 +33,11 @@ class TrainingState:
     average: np.ndarray | None = None
     velocity: np.ndarray | None = None
     second_moment: np.ndarray | None = None
+
+    def tilted(self, tilt: np.ndarray) -> Self:
+        """Return this state with ``tilt`` added to the iterate's and the average's hidden bias."""
+        rbm, average = self.rbm, self.average
+        if average is not None:
+            average, first = average.copy(), rbm.weights.size + len(rbm.weights)
+            average[first : first + rbm.n_hidden] += tilt
+        return replace(self, rbm=rbm.tilted(tilt), average=average)

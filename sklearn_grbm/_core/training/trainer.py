@@ -9,6 +9,8 @@ from ..._backends import Array
 from ..device import DeviceRBM
 from ..principles import PRINCIPLES
 from ..rbm import RBM
+from ..samplers.jumps import N_PROPOSAL_ROWS, Jumps
+from ..seeds import Stream
 from ..settings import Settings, TrainerContext
 from .optimizers import OPTIMIZERS
 from .parametrizations import PARAMETRIZATIONS
@@ -51,6 +53,8 @@ class Trainer:
         correction = self.parametrization.correction
         self.optimizer = OPTIMIZERS[settings.optimizer](context, self.gradient, correction)
 
+        self.jumps = Jumps(self.model, self.principle.chains) if settings.jumps else None
+
         self._average_rate = backend.zeros(1)
         self._max_norm = backend.zeros(rbm.n_hidden) + (settings.max_update_norm or 0)
         self._hidden_mean_rate = backend.zeros(1) + _HIDDEN_MEAN_RATE * fraction
@@ -90,6 +94,10 @@ class Trainer:
         self._replay(self._update)
         if self.average is not None:
             self._update_average(self.average)
+        if self.jumps and self.n_updates % self.jumps.interval == 0:
+            rng = np.random.default_rng([self.seed, Stream.JUMPS, self.n_updates])
+            _, hidden = self._encode(self.data.rows.sample(N_PROPOSAL_ROWS, rng).read(slice(None)))
+            self.jumps.jump(hidden, rng)
 
     def _update(self) -> None:
         """The part of a step that a GPU replays: it reads nothing from the host."""

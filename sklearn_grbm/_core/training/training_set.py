@@ -8,7 +8,7 @@ import numpy as np
 from ..._backends import Backend
 from ..data.rows import Rows
 from ..partition.annealing import Annealer
-from ..partition.log_z import rough_log_z
+from ..partition.one_base import rough_log_z
 from ..partition.summary import DataSummary
 from ..rbm import RBM, Units
 
@@ -42,10 +42,17 @@ class TrainingSet:
             chunks = (self.units.draw(chunk, rng) for chunk in chunks)
         return np.concatenate([rbm.free_energy(chunk.astype(np.float64)) for chunk in chunks])
 
+    def annealer(
+        self, backend: Backend, rbm: RBM, n_chains: int, seed: int, n_states: int
+    ) -> Annealer:
+        """Return an annealer whose summary has ``n_states`` hidden states of these rows."""
+        summary = DataSummary.of(rbm, self.rows, self.mean, seed, n_states)
+        return Annealer(backend, rbm, summary, n_chains, seed)
+
     def rough_scores(
         self, backend: Backend, rbm: RBM, rows: Rows, seed: int, n_betas: int = _N_ROUGH_BETAS
     ) -> RoughScores:
         """Score some of the data well enough to compare checkpoints, starts or restarts."""
-        summary = DataSummary.of(rbm, self.rows, self.mean, seed)
-        log_z, error = rough_log_z(Annealer(backend, rbm, summary, _N_ROUGH_CHAINS, seed), n_betas)
+        annealer = self.annealer(backend, rbm, _N_ROUGH_CHAINS, seed, n_states=_N_ROUGH_CHAINS)
+        log_z, error = rough_log_z(annealer, n_betas)
         return RoughScores(-self.free_energy(rbm, rows, seed) - log_z, error)

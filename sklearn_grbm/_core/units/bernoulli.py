@@ -1,7 +1,9 @@
 """Binary visible units."""
 
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
+from functools import cache
 
 import numpy as np
 from scipy.special import expit, logit, softmax
@@ -13,9 +15,12 @@ from ..data.rows import RowFunction
 from ..device import DeviceUnits
 from ..enumeration import Enumeration, all_states
 from ..rbm import RBM, MappedRBM, Units
+from ..weighted import WeightedStates
 
 _INITIAL_WEIGHT_STD = 0.01  # The usual choice, and that of scikit-learn's BernoulliRBM.
 _MIN_BASE_RATE = 1e-6  # Keeps the base distribution's log-odds finite.
+_SUFFICIENT_ESS = 8  # Prior states that suit a row: about half as many as it has chains.
+_TINY = 1e-300  # Keeps the log of a probability finite.
 _CERTAIN_LOG_ODDS = 1e4  # Stands for infinity: it outweighs any field, and is finite in float32.
 
 
@@ -77,10 +82,34 @@ class BernoulliUnits(Units):
         return np.abs(rows - (rng.random(rows.shape) < noise / 2))
 
     def posterior_mean(
-        self, backend: Backend, mapped: MappedRBM, noise: np.ndarray, rng: np.random.Generator
+        self,
+        backend: Backend,
+        mapped: MappedRBM,
+        noise: np.ndarray,
+        prior: Callable[[], WeightedStates],
+        rng: np.random.Generator,
     ) -> RowFunction:
         """An observed bit adds its log-likelihood ratio to its unit's bias."""
         rbm, n_visible = mapped.rbm, len(self.bias)
+
+        @cache
+        def log_chances() -> list[np.ndarray]:
+            """Return log P(a cell reads 0), and 1, for each prior state (n_visible, n_states)."""
+            activation = prior().hidden @ rbm.weights.T + self.bias
+            means = expit(-activation), expit(activation)
+            return [np.log(noise + (1 - 2 * noise) * mean + _TINY).T for mean in means]
+
+        def chain_starts(rows: np.ndarray) -> np.ndarray:
+            if_zero, if_one = log_chances()
+            log_likelihoods = np.nan_to_num(1 - rows) @ if_zero + np.nan_to_num(rows) @ if_one
+            hidden, ess = conditional.starting_states(rbm, prior(), log_likelihoods, rng)
+            means, n_chains = rbm.visible_mean(1.0 * hidden), len(hidden) // len(rows)
+            # If few prior states suit a row, its mode may not be among them. Its chains then start
+            # nearer to its own cells, as far as the noise leaves those reliable.
+            pull = np.outer(np.clip(1 - ess / _SUFFICIENT_ESS, 0, 1), 1 - 2 * noise)
+            cells, pull = (np.repeat(part, n_chains, axis=0) for part in (rows, pull))
+            pull[:, noise == 0] = 1
+            return means + np.nan_to_num(pull * (cells - means))
 
         def posterior_mean(rows: np.ndarray) -> np.ndarray:
             evidence = noise + np.nan_to_num(rows, nan=0.5) * (1 - 2 * noise)  # P(1 | that cell)
@@ -91,7 +120,7 @@ class BernoulliUnits(Units):
                 return np.array([softmax(summed + states @ bias) @ states for bias in biases])
             if rbm.n_hidden <= conditional.MAX_ENUMERATED_UNITS:
                 return conditional.enumerated_visible_mean(rbm, biases)
-            means = conditional.sampled_visible_mean(backend, rbm, biases, evidence, rng)
+            means = conditional.sampled_visible_mean(backend, rbm, biases, chain_starts(rows), rng)
             return np.where(evidence % 1 == 0, evidence, means)  # Known bits stay exact.
 
         return posterior_mean

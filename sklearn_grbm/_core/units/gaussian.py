@@ -3,6 +3,7 @@
 Equation numbers are those of Melchior, Wang & Wiskott (2017).
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Self, cast
@@ -19,6 +20,7 @@ from ..data.whitening import VARIANCE_FLOOR, Whitening
 from ..device import DeviceUnits
 from ..enumeration import Enumeration
 from ..rbm import RBM, MappedRBM, Units
+from ..weighted import WeightedStates
 
 SIGMA_FLOOR = 0.05
 """The least sigma, for data of unit variance. It bounds the density of a discrete column."""
@@ -45,6 +47,7 @@ class GaussianUnits(Units):
 
     principles = ("ml", "sm")
     samplers = ("cd", "pcd", "pt", "collapsed", "exact")
+    resolution = SIGMA_FLOOR
 
     @classmethod
     def standard(cls, n_visible: int) -> Self:
@@ -81,6 +84,10 @@ class GaussianUnits(Units):
         moments = Moments.of(rows.chunks(), len(data_mean), full=False)
         sigma = np.maximum(moments.std, SIGMA_FLOOR)
         return type(self)(moments.mean / sigma, np.log(sigma))
+
+    def for_clusters(self, means: np.ndarray, std: np.ndarray) -> tuple[Self, np.ndarray]:
+        sigma = np.maximum(std, SIGMA_FLOOR)
+        return type(self)(self.bias, np.log(sigma)), means / sigma
 
     def initial_rbm(self, data_mean: np.ndarray, n_hidden: int, rng: np.random.Generator) -> RBM:
         """Glorot weights, with a bias and sigma that give about zero mean and unit variance."""
@@ -121,10 +128,21 @@ class GaussianUnits(Units):
         return Enumeration(rbm.n_hidden, log_weights)
 
     def posterior_mean(
-        self, backend: Backend, mapped: MappedRBM, noise: np.ndarray, rng: np.random.Generator
+        self,
+        backend: Backend,
+        mapped: MappedRBM,
+        noise: np.ndarray,
+        prior: Callable[[], WeightedStates],
+        rng: np.random.Generator,
     ) -> RowFunction:
         """``noise`` is the standard deviation of the noise added to each column."""
-        return partial(_Posterior(backend, mapped, rng).mean, noise=noise)
+        states = None
+        if mapped.rbm.n_hidden > conditional.MAX_ENUMERATED_UNITS:
+            hidden, log_weights = prior()
+            states = WeightedStates(
+                hidden, log_weights - mapped.rbm.log_hidden_marginal(1.0 * hidden)
+            )
+        return partial(_Posterior(backend, mapped, states, rng).mean, noise=noise)
 
 
 class DeviceGaussianUnits(DeviceUnits):
@@ -222,9 +240,15 @@ class _Posterior:
     vector, so that wide data need no square matrix.
     """
 
-    def __init__(self, backend: Backend, mapped: MappedRBM, rng: np.random.Generator) -> None:
+    def __init__(
+        self,
+        backend: Backend,
+        mapped: MappedRBM,
+        prior: WeightedStates | None,
+        rng: np.random.Generator,
+    ) -> None:
         rbm, whitening = mapped.rbm, cast(Whitening, mapped.data_map)
-        self.backend, self.rng, self.whitening = backend, rng, whitening
+        self.backend, self.prior, self.rng, self.whitening = backend, prior, rng, whitening
         inverse_sigma = np.exp(-rbm.visible.dispersion)
         filters = np.vstack([rbm.visible.bias, rbm.weights.T]) * inverse_sigma
         filters = whitening.filters_backward(filters) * whitening.scale
@@ -265,7 +289,9 @@ class _Posterior:
             bias = np.linalg.solve(root, bias.T).T
         hidden_biases = self.hidden_bias + seen[:, ~free] @ self.weights[~free] + bias @ weights
         rbm = RBM(GaussianUnits.standard(len(weights)), weights, np.zeros(len(self.hidden_bias)))
-        hidden = conditional.collapsed_hidden_mean(self.backend, rbm, hidden_biases, self.rng)
+        hidden = conditional.collapsed_hidden_mean(
+            self.backend, rbm, hidden_biases, self.prior, self.rng
+        )
         states = bias + hidden @ weights.T
         standardized = states / root if is_diagonal else np.linalg.solve(root.T, states.T).T
         result = rows.copy()

@@ -1,0 +1,187 @@
+"""AIS from many base distributions at once, so that no chain has to cross between modes.
+
+Stratum c anneals n_c chains from its base q_c. A chain that ends at h has its weight multiplied by
+``r_c(h) / n_c``, where the *responsibilities* r_c(h) sum to 1 over the strata. The sum of all
+weights is then unbiased for Z, and the weighted states give each mode its true share.
+
+Any r is valid, but a good one lets each part of the model be counted by the chains that reach it.
+Each local stratum has a soft *region*, where ``q_c(h) ** sharpness`` is larger than the others'.
+Global chains tend to have the most even weights, so they count the regions that they are seen to
+reach. Local chains count the rest.
+
+A ``Plan`` is always made from an earlier run, as one made from its own chains would be biased.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from scipy.special import log_softmax, logsumexp
+
+from ..samplers.chains import BaseDistribution
+from ..seeds import Stream
+from ..weighted import WeightedStates, systematic_sample
+from .annealing import RELATIVE_ROUNDING, AnnealedChains, Annealer, LogPartition, refined_schedule
+from .strata import Strata, find_strata
+
+N_SCOUTING_BETAS = 64
+"""A schedule that is long enough to tell heavy modes from light ones."""
+
+_SCOUTS_PER_STRATUM, _MAX_SEARCH_BATCHES = 2, 8
+# The next run's chains go by the regions' masses, by the last run's chains, and by the data's
+# shares. The last two guard against noise in the masses.
+_MASS_PART, _LAST_PART, _SHARE_PART = 0.5, 0.25, 0.25
+_GLOBAL_SHARE_RANGE = 0.2, 0.8  # Both kinds of chain are always needed, to check each other.
+
+# Regions that are too sharp only add noise, but ones that are too soft lose the mass of a mode. So
+# a plan takes twice the sharpness that best tells the chains' origins from their ends.
+_SHARPNESSES, _SHARPNESS_SAFETY = 0.05 * 2.0 ** np.arange(5), 2
+
+# Global chains take over a region if they find half of the mass that local chains find there.
+# They lose it only on stronger evidence, as few local chains are then left to check them.
+_REACHED_SHARE, _MISSED_SHARE = 1 / 2, 1 / 8
+_CLEARLY_LESS = 0.5  # Local chains count everything if their noise is below this share of theirs.
+_MIN_REMAINDER = 1e-15  # Of Z, after leaving out a chain: float64 cannot resolve less.
+
+
+@dataclass(frozen=True)
+class Plan:
+    """How to share out and weigh the chains of a run."""
+
+    strata: Strata
+    allocation: np.ndarray
+    """Each stratum's share (n_strata,) of the chains."""
+    reached: np.ndarray
+    """The part (n_strata - 1,) of each local stratum's region that global chains count."""
+    sharpness: float
+    betas: np.ndarray
+    """The schedule, from 0 to 1."""
+
+    @classmethod
+    def scouting(cls, strata: Strata, n_betas: int) -> tuple[Self, int]:
+        """Return a plan that tries every stratum, and the number of chains that it needs."""
+        n_local = len(strata.share)
+        counts = np.append(n_local, np.full(n_local, _SCOUTS_PER_STRATUM))
+        reached, betas = np.zeros(n_local), np.linspace(0, 1, n_betas)
+        return cls(strata, counts / counts.sum(), reached, 1.0, betas), int(counts.sum())
+
+    def covering(self) -> Self:
+        """Return this plan with local chains that count part of every region, however light."""
+        allocation = (self.allocation + np.append(0, self.strata.share)) / 2
+        return replace(self, allocation=allocation, reached=self.reached / 2)
+
+    def log_regions(self, hidden: np.ndarray, prior: np.ndarray) -> np.ndarray:
+        """Return the log of how far each state lies in each region (n_states, n_strata - 1)."""
+        bias = self.strata.base.hidden_bias[1:]
+        log_q = hidden @ bias.T - np.logaddexp(0, bias).sum(axis=1)
+        with np.errstate(divide="ignore"):  # A prior of 0 leaves the region to its neighbours.
+            return log_softmax(self.sharpness * log_q + np.log(prior), axis=1)
+
+
+@dataclass(frozen=True)
+class Run:
+    """The chains of one plan."""
+
+    plan: Plan
+    origins: np.ndarray
+    """Each chain's stratum, of shape (n_chains,), in rising order. At least one is not 0."""
+    chains: AnnealedChains
+
+    @property
+    def _counts(self) -> np.ndarray:
+        return np.bincount(self.origins, minlength=len(self.plan.allocation))
+
+    @property
+    def _is_global(self) -> np.ndarray:
+        return self.origins == 0
+
+    def _log_own_region(self) -> np.ndarray:
+        """Return the log of how far each local chain ended in its own region; 0 for the others."""
+        log_regions = self.plan.log_regions(self.chains.hidden, self._counts[1:])
+        own = log_regions[np.arange(len(log_regions)), self.origins - 1]
+        return np.where(self._is_global, 0, own)
+
+    def _separate_log_weights(self) -> np.ndarray:
+        """Return weights that estimate Z twice: over the global chains, and over the local ones."""
+        return self.chains.log_weights + self._log_own_region() - np.log(self._counts[self.origins])
+
+    def _log_regions(self) -> np.ndarray:
+        return self.plan.log_regions(self.chains.hidden, self.plan.strata.share)
+
+    def states(self) -> WeightedStates:
+        """Return the chains' last states, with weights whose sum estimates Z."""
+        counted = np.where(self._is_global[:, None], self.plan.reached, 1 - self.plan.reached)
+        with np.errstate(divide="ignore"):
+            log_counted = logsumexp(self._log_regions() + np.log(counted), axis=1)
+        return WeightedStates(self.chains.hidden, self._separate_log_weights() + log_counted)
+
+    def estimate(self) -> LogPartition:
+        """Return log Z, with the stratified jackknife's error: large if one chain decides it."""
+        states, is_alone = self.states(), self._counts[self.origins] == 1
+        groups = np.where(is_alone, self.origins[is_alone.argmax()], self.origins)  # One for those.
+        sizes, weights = np.bincount(groups)[groups], states.weights
+        n_others = np.maximum(sizes - 1, 1)
+        mean_of_others = (np.bincount(groups, weights)[groups] - weights) / n_others
+        shifts = np.log(np.maximum(1 - weights + mean_of_others, _MIN_REMAINDER))
+        value = states.log_total
+        stderr = np.hypot(np.sqrt(shifts**2 @ (n_others / sizes)), RELATIVE_ROUNDING * value)
+        return LogPartition(value, float(stderr), states.ess, "ais")
+
+    def log_weight_spread(self) -> float:
+        """Return how far the log weights of one stratum typically differ: 0 if AIS is perfect."""
+        differences = np.abs(np.diff(self.chains.log_weights))[np.diff(self.origins) == 0]
+        return float(np.median(differences)) if len(differences) else np.inf
+
+    def _with(self, **changes: Any) -> Self:
+        return replace(self, plan=replace(self.plan, **changes))
+
+    def _noise_per_chain(self, reached: int) -> float:
+        """Return the error that one chain would have, if only local or only global ones counted."""
+        alone = self._with(reached=np.full(len(self.plan.reached), reached))
+        return alone.estimate().stderr * np.sqrt(np.sum(self._is_global == reached))
+
+    def refitted(self) -> Self:
+        """Return these chains with the regions that they call for. Its estimate is biased high."""
+        fits = [self._with(sharpness=value)._log_own_region().sum() for value in _SHARPNESSES]
+        run = self._with(sharpness=_SHARPNESS_SAFETY * _SHARPNESSES[np.argmax(fits)])
+        log_masses = run._separate_log_weights()[:, None] + run._log_regions()
+        by_global, by_local = (
+            logsumexp(log_masses[kind], axis=0) for kind in (self._is_global, ~self._is_global)
+        )
+        if run._noise_per_chain(reached=0) < _CLEARLY_LESS * run._noise_per_chain(reached=1):
+            return run._with(reached=0 * self.plan.reached)
+        least_share = np.where(self.plan.reached, _MISSED_SHARE, _REACHED_SHARE)
+        return run._with(reached=1.0 * (by_global >= by_local + np.log(least_share)))
+
+    def next_plan(self, n_betas: int) -> Plan:
+        """Return a plan with more chains where the mass is, and more steps where it is hard."""
+        run = self.refitted()
+        plan, last = run.plan, self.plan.allocation[1:]
+        mass = run.states().weights @ np.exp(run._log_regions())
+        need = _MASS_PART * mass + _LAST_PART * last / last.sum() + _SHARE_PART * plan.strata.share
+        global_share = np.clip(need @ plan.reached, *_GLOBAL_SHARE_RANGE)
+        # The local chains that the other regions do not need go on checking the reached ones.
+        spare = max(need @ plan.reached - global_share, 0) * plan.strata.share
+        local = need * (1 - plan.reached) + spare
+        allocation = np.append(global_share, (1 - global_share) * local / local.sum())
+        betas = refined_schedule(plan.betas, self.chains.step_std, n_betas)
+        return replace(plan, allocation=allocation, betas=betas)
+
+
+def run_plan(annealer: Annealer, plan: Plan, n_chains: int) -> Run:
+    rng = np.random.default_rng([annealer.seed, Stream.STRATA, len(plan.betas), n_chains])
+    n_global = int(np.clip(round(plan.allocation[0] * n_chains), 1, n_chains - 1))
+    local = systematic_sample(plan.allocation[1:], n_chains - n_global, rng.random())
+    origins = np.append(np.zeros(n_global, int), 1 + local)
+    base = BaseDistribution(*(bias[origins] for bias in plan.strata.base))
+    annealer = replace(annealer, n_chains=n_chains, seed=int(rng.integers(2**31)))
+    return Run(plan, origins, annealer.forward(plan.betas, base))
+
+
+def scout(
+    annealer: Annealer,
+    n_betas: int = N_SCOUTING_BETAS,
+    max_search_batches: int = _MAX_SEARCH_BATCHES,
+) -> Run:
+    """Find the model's strata, and anneal a few chains from each."""
+    return run_plan(annealer, *Plan.scouting(find_strata(annealer, max_search_batches), n_betas))

@@ -1,0 +1,74 @@
+"""Jumps of persistent chains between modes.
+
+A Gibbs chain stays in its mode, so training never learns how much mass each mode should have. A
+jump proposes the hidden state of a random training row: h' is drawn from q(h), the mean of P(h | x)
+over some rows x. It is accepted with the probability ``p(h') q(h) / (p(h) q(h'))``, which leaves
+the model's distribution invariant (Metropolis-Hastings).
+
+That works only if those rows' states cover the model's, as they do where a row's code holds few
+nats. So jumps become rare while they fail.
+"""
+
+import numpy as np
+
+from ..._backends import Array
+from ..device import DeviceRBM
+
+N_PROPOSAL_ROWS = 500
+"""Enough rows to cover a code of about 6 nats."""
+
+_MIN_INTERVAL, _MAX_INTERVAL = 4, 256  # In updates. A jump costs about as much as four of them.
+_MIN_ACCEPTANCE = 0.05
+_MIN_RATE = 1e-6  # Keeps the logit of a float32 probability finite.
+_MIN_LOG_TERM = -60  # Smaller terms of a sum are clipped, as exp is slow near underflow.
+
+
+class Jumps:
+    """Moves ``chains`` (n_chains, n_hidden) in place. It reads results back from the device."""
+
+    def __init__(self, model: DeviceRBM, chains: Array) -> None:
+        self._model, self._backend, self._chains = model, model.backend, chains
+        self.interval = _MIN_INTERVAL
+        """The updates from one jump to the next."""
+
+    @property
+    def succeed(self) -> bool:
+        """Whether enough of the latest jumps were accepted to keep them frequent."""
+        return self.interval == _MIN_INTERVAL
+
+    def _log_marginal(self, hidden: Array) -> np.ndarray:
+        """Return log p(h), up to a constant."""
+        model, activation = self._model, self._backend.zeros(len(hidden), self._model.n_visible)
+        self._backend.bits_matmul(hidden, model.weights.T, activation)
+        activation += model.visible.bias
+        return self._backend.to_numpy(
+            model.visible.log_sum(activation) + hidden @ model.hidden_bias
+        )
+
+    def _log_proposal(self, hidden: Array, probability: Array) -> np.ndarray:
+        """Return log q(h), up to a constant."""
+        backend = self._backend
+        log_off = backend.xp.log(1 - probability)
+        terms = backend.zeros(len(hidden), len(probability))
+        backend.bits_matmul(hidden, (backend.xp.log(probability) - log_off).T, terms)
+        terms = backend.to_numpy(terms + log_off.sum(1))
+        top = terms.max(axis=1, keepdims=True)
+        return top[:, 0] + np.log(np.exp(np.maximum(terms - top, _MIN_LOG_TERM)).sum(axis=1))
+
+    def jump(self, probability: Array, rng: np.random.Generator) -> None:
+        """Offer each chain a jump, given P(h = 1 | x) of random rows (n_rows, n_hidden)."""
+        backend, n_chains = self._backend, len(self._chains)
+        probability = backend.xp.clip(probability, _MIN_RATE, 1 - _MIN_RATE)
+        both = backend.zeros(2 * n_chains, self._model.n_hidden)
+        current, proposed = both[:n_chains], both[n_chains:]
+        current[...] = self._chains
+        sources = backend.from_numpy(rng.integers(len(probability), size=n_chains))
+        backend.draw_bits(
+            probability[sources], proposed, backend.random_stream(int(rng.integers(2**63)))
+        )
+        log_weights = self._log_marginal(both) - self._log_proposal(both, probability)
+        accepted = log_weights[:n_chains] - log_weights[n_chains:] < rng.exponential(size=n_chains)
+        self._chains[...] = both[backend.from_numpy(np.arange(n_chains) + n_chains * accepted)]
+
+        interval = self.interval // 2 if accepted.mean() >= _MIN_ACCEPTANCE else self.interval * 2
+        self.interval = min(max(interval, _MIN_INTERVAL), _MAX_INTERVAL)

@@ -1,0 +1,177 @@
+"""``balance_modes``: each cluster of the data gets its share of the model."""
+
+import numpy as np
+import oracle
+import pytest
+from helpers import (
+    BITS,
+    CPU,
+    LAPLACE,
+    as_rbm,
+    assert_same_model,
+    clustered,
+    quick,
+    random_binary,
+    random_gaussian,
+)
+from numpy.testing import assert_allclose
+from scipy import stats
+from scipy.special import expit, softmax
+from sklearn.exceptions import ConvergenceWarning
+
+from sklearn_grbm import BernoulliRBMInductive, GaussianBinaryRBM, recipes
+from sklearn_grbm._core.far_clusters import far_clusters
+from sklearn_grbm._core.samplers.jumps import Jumps
+from sklearn_grbm._core.training import balancing, early_stopping
+from sklearn_grbm._core.training.tilt import TiltProblem
+from sklearn_grbm._core.weighted import WeightedStates
+from sklearn_grbm._estimator import fitting
+
+SHARES = [0.4, 0.3, 0.2, 0.1]
+
+
+@pytest.fixture
+def random_start(monkeypatch):
+    monkeypatch.setattr(fitting, "_MAX_CLUSTER_START_UNITS", 0)
+
+
+@pytest.mark.parametrize("model", [random_binary(5, 4, 2.0), random_gaussian(3, 4, 1.5)])
+def test_jumps_alone_sample_the_model(model):
+    rbm, rng, cube = as_rbm(model), np.random.default_rng(0), oracle.states(4)
+    chains, proposals = CPU.zeros(4000, 4), CPU.from_numpy(rng.uniform(0.2, 0.9, (7, 4)))
+    jumps = Jumps(rbm.on_device(CPU), chains)
+    for _ in range(300):
+        jumps.jump(proposals, rng)
+    found = (chains[:, None] == cube).all(axis=2).mean(axis=0)
+    assert_allclose(found, softmax(rbm.log_hidden_marginal(cube)), atol=0.025)
+    assert jumps.succeed
+
+
+def test_jumps_that_fail_become_rare():
+    rbm, rng = as_rbm(random_binary(5, 200)), np.random.default_rng(0)
+    chains = CPU.from_numpy(rng.random((50, 200)) < 0.5)
+    jumps = Jumps(rbm.on_device(CPU), chains)
+    for _ in range(8):
+        jumps.jump(CPU.from_numpy(rng.random((10, 200)) < 0.5), rng)
+    assert jumps.interval >= 256 and not jumps.succeed
+
+
+def test_tilts_climb_to_the_likeliest_hidden_bias():
+    model, cube = random_binary(8, 4, 1.5), oracle.states(4)
+    rbm, X = as_rbm(model), np.random.default_rng(0).random((50, 8)) < 0.6
+    problem, tilt = TiltProblem(rbm.hidden_logits(X)), np.zeros(4)
+    states, scores = WeightedStates(cube > 0, rbm.log_hidden_marginal(cube)), []
+    for _ in range(100):
+        scores.append(oracle.Binary(model.W, model.b, model.c + tilt).log_density(1.0 * X).mean())
+        tilt = problem.improved(tilt, states)
+    assert np.diff(scores).min() > -1e-9
+    data_mean = expit(rbm.hidden_logits(X) + tilt).mean(axis=0)
+    assert_allclose(states.tilted(tilt).weights @ cube, data_mean, atol=0.01)
+
+
+@pytest.mark.usefixtures("random_start")
+@pytest.mark.parametrize("n_hidden", [14, 40])
+def test_clusters_get_their_shares(estimator, n_hidden):
+    X, shares_of = clustered(estimator, SHARES)
+    rbm = quick(estimator, n_hidden, max_iter=400).fit(X)
+    assert_allclose(shares_of(rbm.sample(2000, 0)), SHARES, atol=0.05)
+    assert rbm.n_iter_ == 400
+    assert np.isfinite(rbm.score(X))  # With no warning.
+
+
+def test_wrong_shares_are_reported_by_the_first_score(estimator):
+    X, shares_of = clustered(estimator, SHARES, n_columns=60)
+    rbm = quick(estimator, 14, max_iter=400, balance_modes=False).fit(X)
+    assert np.abs(shares_of(rbm.sample(2000, 0)) - SHARES).max() > 0.25
+    for partition in ("exact", "ais"):
+        with pytest.warns(ConvergenceWarning, match="wrong shares"):
+            rbm.set_params(partition=partition).score(X)
+
+
+@pytest.mark.usefixtures("random_start")
+def test_a_tilt_alone_mends_the_shares_and_training_goes_on_from_it(monkeypatch):
+    monkeypatch.setattr(balancing, "_SETTLING_GAP", np.inf)
+    X, shares_of = clustered(BernoulliRBMInductive, SHARES)
+    rbm = quick(BernoulliRBMInductive, 14, max_iter=400).fit(X)
+    plain = quick(BernoulliRBMInductive, 14, max_iter=400, balance_modes=False).fit(X)
+    assert_allclose(rbm.components_, plain.components_)
+    assert_allclose(shares_of(rbm.sample(2000, 0)), SHARES, atol=0.05)
+    bias = rbm.intercept_hidden_
+    assert np.abs(bias - plain.intercept_hidden_).max() > 0.1
+    rbm.set_params(learning_rate=1e-12).partial_fit(X[:50])
+    assert_allclose(rbm.intercept_hidden_, bias, atol=0.02)
+
+
+@pytest.mark.usefixtures("random_start")
+def test_fit_reports_shares_that_it_could_not_mend(monkeypatch):
+    monkeypatch.setattr(balancing, "_SETTLING_GAP", np.inf)
+    monkeypatch.setattr(TiltProblem, "improved", lambda self, tilt, states: tilt)
+    with pytest.warns(ConvergenceWarning, match="wrong shares"):
+        quick(BernoulliRBMInductive, 14, max_iter=400).fit(
+            clustered(BernoulliRBMInductive, SHARES, n_columns=60)[0]
+        )
+
+
+def test_data_with_one_mode_are_left_alone(monkeypatch):
+    monkeypatch.delattr(balancing._Balancer, "_sample")
+    fits = [quick(GaussianBinaryRBM, 12, max_iter=5, balance_modes=on) for on in (True, False)]
+    assert_same_model(*(rbm.fit(LAPLACE[:3000]) for rbm in fits))
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("named", [{"sampler": "pcd"}, {"principle": "sml"}, "recipe"])
+def test_named_methods_are_not_balanced_unless_asked(estimator, named):
+    X, _ = clustered(estimator, SHARES)
+    recipe = recipes.MELCHIOR_2017 if estimator is GaussianBinaryRBM else recipes.MARLIN_2010
+    rbm = quick(estimator, **(recipe if named == "recipe" else named) | {"max_iter": 60})
+    models = [rbm.fit(X).components_] + [
+        rbm.set_params(balance_modes=on).fit(X).components_ for on in (False, True)
+    ]
+    assert np.array_equal(models[0], models[1])
+    assert named == "recipe" or not np.array_equal(models[0], models[2])
+
+
+@pytest.mark.parametrize(
+    ("centers", "n_hidden"),
+    [
+        ([[0, 0], [20, 10]], 1),
+        ([[0], [15], [30]], 2),
+        ([[0, 0], [20, 0], [0, 20], [20, 20]], 2),
+        ([[0, 0], [20, 0], [10, 17]], 3),
+    ],
+)
+def test_tight_far_clusters_need_few_units(centers, n_hidden):
+    rng, centers = np.random.default_rng(0), np.array(centers)
+    X = rng.choice(centers, 1200) + rng.normal(size=(1200, centers.shape[1]))
+    truth = np.log(stats.norm.pdf(X[:, None], centers).prod(axis=2).mean(axis=1)).mean()
+    assert quick(GaussianBinaryRBM, n_hidden, max_iter=100).fit(X).score(X) > truth - 0.1
+
+
+def test_binary_prototypes_need_few_units():
+    X, shares_of = clustered(BernoulliRBMInductive, SHARES, n_columns=60)
+    rbm = quick(BernoulliRBMInductive, 3, max_iter=200).fit(X)
+    assert_allclose(shares_of(rbm.sample(2000, 0)), SHARES, atol=0.04)
+    assert rbm.score(X) > -stats.entropy(SHARES) - 60 * stats.entropy([0.05, 0.95]) - 1
+
+
+def test_only_far_clusters_count_as_such():
+    rng = np.random.default_rng(0)
+    for rows in LAPLACE[:1000], rng.random((1000, 2)), rng.normal(size=(40, 50)):
+        assert far_clusters(rows, 0.05) is None
+    assert far_clusters(1.0 * (rng.random((500, 3)) < 0.5), 0.5) is None
+    members = far_clusters(clustered(GaussianBinaryRBM, SHARES)[0], 0.05)
+    assert_allclose(np.sort(members.mean(axis=1))[::-1], SHARES)
+
+
+def test_a_loss_that_balancing_did_not_mend_is_not_kept(monkeypatch):
+    """Every loss is excused, so the first run ends on a model that has collapsed."""
+
+    def excuse(self, new, best):
+        self._has_excused |= self._may_excuse
+        return self._may_excuse
+
+    monkeypatch.setattr(early_stopping.EarlyStopping, "_excuse", excuse)
+    monkeypatch.setattr(balancing, "_balanced", lambda result, *_: result)
+    rbm = BernoulliRBMInductive(16, learning_rate=100, learning_rate_schedule="constant")
+    with pytest.warns(ConvergenceWarning, match="collapsed early"):
+        rbm.set_params(random_state=0).fit(BITS[:300])
