@@ -47,13 +47,17 @@ def _are_far_apart(rows: np.ndarray, members: np.ndarray, resolution: float) -> 
     return True
 
 
+def can_show_clusters(n_rows: int, n_columns: int) -> bool:
+    return n_rows >= _MIN_ROWS_PER_COLUMN * n_columns > 0
+
+
 def far_clusters(rows: np.ndarray, resolution: float) -> np.ndarray | None:
     """Return the ``membership`` of the finest split of rows into far clusters, if there is one.
 
     No cluster counts as narrower than ``resolution``, so that a single bit does not make two.
     """
     rng = np.random.default_rng(0)
-    if len(rows) >= _MIN_ROWS_PER_COLUMN * rows.shape[1] > 0:
+    if can_show_clusters(*rows.shape):
         for n_clusters, greed in product(range(_MAX_CLUSTERS, 1, -1), _GREEDS):
             members = membership(nearest_center(rows, k_means(rows, n_clusters, rng, greed)))
             if _are_far_apart(rows, members, resolution):

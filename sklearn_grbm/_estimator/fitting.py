@@ -12,7 +12,7 @@ from sklearn.utils.parallel import Parallel, delayed
 
 from .._backends import serial_blas
 from .._core.data.rows import Rows
-from .._core.far_clusters import N_CLUSTERED_ROWS, cluster_init, far_clusters
+from .._core.far_clusters import N_CLUSTERED_ROWS, can_show_clusters, cluster_init, far_clusters
 from .._core.rbm import RBM
 from .._core.settings import Settings
 from .._core.training.balancing import train_and_balance
@@ -100,7 +100,9 @@ def _on_clusters(
 
 def cluster_starts(data: TrainingSet, n_hidden: int, seed: int) -> list[InitialRBM]:
     """Return a start on the data's clusters, if those are far apart and the model is small."""
-    if n_hidden > _MAX_CLUSTER_START_UNITS:
+    if n_hidden > _MAX_CLUSTER_START_UNITS or not can_show_clusters(
+        N_CLUSTERED_ROWS, len(data.mean)
+    ):
         return []
     sample = data.rows.sample(N_CLUSTERED_ROWS, np.random.default_rng(seed))
     rows = sample.read(slice(None)).astype(np.float64)

@@ -13,6 +13,7 @@ from .modes import heaviest_optima
 
 _MAX_CLUSTERS = 128  # Each then has 8 of the summary's states, on average.
 _MAX_OPTIMA = 32
+_MAX_SIZE = 2**23  # Numbers in the means of the clustered states: 64 MB. Wide models use fewer.
 _PRIOR_COUNT = 0.25  # Rows at the data's mean that join each cluster, to widen a small one.
 _OPTIMUM_COUNT = 8  # An optimum counts as a cluster of this many rows.
 
@@ -35,8 +36,9 @@ def find_strata(annealer: Annealer, max_search_batches: int) -> Strata:
     optima = heaviest_optima(annealer, min(_MAX_OPTIMA, n_clusters // 2), max_search_batches)
     at_optima = optima.hidden_mean
 
+    n_states = max(_MAX_SIZE // max(rbm.weights.shape), _MAX_CLUSTERS)
     # A mean-field round trip takes most of the noise out of the drawn states.
-    visible = rbm.visible_mean(summary.hidden_states.astype(np.float64))
+    visible = rbm.visible_mean(summary.hidden_states[:n_states].astype(np.float64))
     hidden = expit(rbm.hidden_logits(visible))
     centers = k_means(hidden, n_clusters, np.random.default_rng([annealer.seed, Stream.CLUSTERS]))
     members = membership(nearest_center(hidden, centers))

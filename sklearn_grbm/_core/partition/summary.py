@@ -38,9 +38,12 @@ class DataSummary:
     ) -> Self:
         rng = np.random.default_rng(seed)
         rows = rows.sample(max(N_SUMMARY_ROWS, n_states), rng)
-        probability = np.vstack([expit(rbm.hidden_logits(chunk)) for chunk in rows.chunks()])
-        of_states = probability[np.arange(n_states) % len(probability)]
-        return cls(data_mean, probability.mean(axis=0), rng.random(of_states.shape) < of_states)
+        sums = [expit(rbm.hidden_logits(chunk)).sum(axis=0) for chunk in rows.chunks()]
+        mean = sum(sums, np.zeros(rbm.n_hidden)) / len(rows)
+        chunks = rows.subset(np.arange(n_states) % len(rows)).chunks()
+        chances = (expit(rbm.hidden_logits(chunk)) for chunk in chunks)
+        states = [rng.random(chance.shape) < chance for chance in chances]
+        return cls(data_mean, mean, np.vstack([np.empty((0, rbm.n_hidden), bool), *states]))
 
     def updated(
         self, rbm: RBM, rows: Rows, data_mean: np.ndarray, seed: int, n_rows_seen: int

@@ -24,7 +24,7 @@ from ..settings import Settings
 from ..weighted import WeightedStates, pooled, systematic_sample
 from .epochs import Split, TrainingResult, train
 from .state import TrainingState
-from .tilt import TiltProblem
+from .tilt import MAX_TILTED_UNITS, TiltProblem
 from .training_set import TrainingSet
 
 _MIN_ROWS = 50  # Fewer rows say little of any cluster's share.
@@ -37,14 +37,18 @@ _NOISE_TILT = 4  # Noise alone seldom gives a tilt larger than this over the roo
 
 # Effort is counted in steps of one chain, of which a row in a training batch costs about two.
 # Samples may take a tenth of the training's time, or ten seconds if that is at most twice its time.
-_STEPS_PER_ROW, _TIME_SHARE_RANGE, _USUAL_COST, _MIN_BUDGET = 2, (0.1, 2.0), 3e11, 1e5
+_STEPS_PER_ROW, _TIME_SHARE_RANGE, _USUAL_COST = 2, (0.1, 2.0), 3e11
+_MIN_BUDGET = 1e5  # One sample with its scouting, however short the training was.
+# Samples start small, as a gross error shows at once. None takes so much that no others fit.
 _FIRST_EFFORT, _GROWTH, _MAX_BUDGET_SHARE = 3e4, 1.6, 0.3
-_SCOUTING_EFFORT, _N_SEARCH_BATCHES = 5e4, 2
+_SCOUTING_EFFORT, _N_SEARCH_BATCHES = 5e4, 2  # What each sample costs on top, with a short search.
 # A tilt that moves this many nats shows heavy modes. They are worth a wider search, and more time.
 _LARGE_TILT, _LARGE_TILT_FACTOR = 2.0, 3
 
 # Settling takes a third of the updates again, up to a number that is enough for any data.
-_SETTLING_SHARE, _MAX_SETTLING_UPDATES, _SETTLING_RATE, _SETTLING_GIBBS_STEPS = 1 / 3, 2500, 0.3, 4
+_SETTLING_SHARE, _MAX_SETTLING_UPDATES = 1 / 3, 2500
+# At the full rate, or with one Gibbs step, the masses swing faster than the chains can follow.
+_SETTLING_RATE, _SETTLING_GIBBS_STEPS = 0.3, 4
 _RESTARTED_SHARE = 0.1  # Of the chains, which settling moves to where the mass really is.
 
 
@@ -128,9 +132,8 @@ class _Balancer:
             if problem.size(improved) > _LARGE_TILT:
                 self._factor = _LARGE_TILT_FACTOR
             if problem.size(improved - tilt) < _SMALL_TILT and self._is_done(improved):
-                is_noise = problem.size(improved) < _NOISE_TILT / np.sqrt(
-                    self.pool.tilted(improved).ess
-                )
+                noise = _NOISE_TILT / np.sqrt(self.pool.tilted(improved).ess)
+                is_noise = problem.size(improved) < noise
                 return checked[0][0] if is_noise else _Tilted(improved, gap)
             if self._is_spent():
                 break
@@ -179,6 +182,8 @@ def _balanced(result: TrainingResult, data: TrainingSet, n_updates: int) -> Trai
         # Jumps that succeed weigh the modes more precisely than annealing does.
         if result.jumps_succeed and (gap := balancer.measured_gap()).proven <= _SETTLING_GAP:
             return result._replace(gap=gap)
+    if result.rbm.n_hidden > MAX_TILTED_UNITS:
+        return result._replace(gap=balancer.measured_gap())
     tilt, gap = balancer.best_tilt()
     return result._replace(rbm=result.rbm.tilted(tilt), state=result.state.tilted(tilt), gap=gap)
 

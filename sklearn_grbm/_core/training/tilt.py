@@ -12,6 +12,9 @@ from scipy.special import expit, logsumexp, softmax
 
 from ..weighted import WeightedStates
 
+MAX_TILTED_UNITS = 4096
+"""With more hidden units, their covariance matrix costs too much to decompose."""
+
 # A step's penalty is its variance over the data, times a strength. The leading principal
 # directions, in which clusters differ, are nearly free. The others serve to cut down single heavy
 # modes. Their strength grows with the units for each state, or they would fit the sample's noise.
