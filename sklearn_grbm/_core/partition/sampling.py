@@ -15,7 +15,7 @@ SAMPLING_BUDGET = 4e11
 """For the chains of one call, in the units of ``Annealer.cost``: about 15 seconds."""
 
 _MIN_CHAINS = 128  # Resampling needs many chains to choose from, even for one state.
-_MIN_CUT_BETAS = 1000
+_MIN_CUT_BETAS = 1000  # A shorter schedule would bias a large model's shares.
 _CHAINS_PER_STATE = 2  # About half of the chains are effective ones.
 _PILOT_SHARE = 4  # The pilot has fewer chains and temperatures than the last run, by this factor.
 _N_MIXING_STEPS = 50  # Gibbs steps that separate the copies which resampling makes.
@@ -25,9 +25,9 @@ _STATES_PER_BLOCK = 1024  # Bounds the memory of those steps.
 # from each chain, so that some state lies near any row's evidence.
 _PRIOR_COST, _PRIOR_STEPS_RANGE, _N_PRIOR_SEARCH_BATCHES = 3e10, (5e4, 1e6), 2
 _PRIOR_COST_PER_ROW, _N_PRIOR_STATES_RANGE = 2**24, (1024, 8192)
-_N_STEPS_BETWEEN_STATES = 4
-_N_ORDERED_MODES = 8
-_MAX_COVERING_CHAINS = 2048
+_N_STEPS_BETWEEN_STATES = 4  # Enough to redraw the units that do not define a mode.
+_N_ORDERED_MODES = 8  # Half as many as the fewest chains that a row gets.
+_MAX_COVERING_CHAINS = 2048  # Effort past this goes into a longer schedule.
 
 
 def annealed_states(
@@ -45,9 +45,8 @@ def annealed_states(
         pilot = run.next_plan(max(n_betas // _PILOT_SHARE, N_SCOUTING_BETAS))
         run = run_plan(annealer, pilot, max(n_chains // _PILOT_SHARE, _MIN_CHAINS))
         chains = run_plan(annealer, run.next_plan(n_betas), n_chains).states()
-    states = chains.hidden[
-        rng.permutation(systematic_sample(chains.weights, n_states, rng.random()))
-    ]
+    chosen = systematic_sample(chains.weights, n_states, rng.random())
+    states = chains.hidden[rng.permutation(chosen)]
     for start in range(0, n_states, _STATES_PER_BLOCK):
         block = states[start : start + _STATES_PER_BLOCK]
         block[...] = annealer.backend.to_numpy(annealer.burn_in(block, _N_MIXING_STEPS, rng).hidden)
