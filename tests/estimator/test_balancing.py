@@ -63,7 +63,7 @@ def test_tilts_climb_to_the_likeliest_hidden_bias():
     states, scores = WeightedStates(cube > 0, rbm.log_hidden_marginal(cube)), []
     for _ in range(100):
         scores.append(oracle.Binary(model.W, model.b, model.c + tilt).log_density(1.0 * X).mean())
-        tilt = problem.improved(tilt, states)
+        tilt = problem.improved(tilt, states, cut_heavy_modes=True)
     assert np.diff(scores).min() > -1e-9
     data_mean = expit(rbm.hidden_logits(X) + tilt).mean(axis=0)
     assert_allclose(states.tilted(tilt).weights @ cube, data_mean, atol=0.01)
@@ -105,7 +105,7 @@ def test_a_tilt_alone_mends_the_shares_and_training_goes_on_from_it(monkeypatch)
 @pytest.mark.usefixtures("random_start")
 def test_fit_reports_shares_that_it_could_not_mend(monkeypatch):
     monkeypatch.setattr(balancing, "_SETTLING_GAP", np.inf)
-    monkeypatch.setattr(TiltProblem, "improved", lambda self, tilt, states: tilt)
+    monkeypatch.setattr(TiltProblem, "improved", lambda self, tilt, *_, **__: tilt)
     with pytest.warns(ConvergenceWarning, match="wrong shares"):
         quick(BernoulliRBMInductive, 14, max_iter=400).fit(
             clustered(BernoulliRBMInductive, SHARES, n_columns=60)[0]

@@ -43,7 +43,8 @@ _MIN_BUDGET = 1e5  # One sample with its scouting, however short the training wa
 _FIRST_EFFORT, _GROWTH, _MAX_BUDGET_SHARE = 3e4, 1.6, 0.3
 _SCOUTING_EFFORT, _N_SEARCH_BATCHES = 5e4, 2  # What each sample costs on top, with a short search.
 # A tilt that moves this many nats shows heavy modes. They are worth a wider search, and more time.
-_LARGE_TILT, _LARGE_TILT_FACTOR = 2.0, 3
+_LARGE_TILT, _HEAVY_FACTOR = 2.0, 3
+_SETTLED_FACTOR = 2  # On the budget, where the shares were wrong and only a tilt can mend them.
 
 # Settling takes a third of the updates again, up to a number that is enough for any data.
 _SETTLING_SHARE, _MAX_SETTLING_UPDATES = 1 / 3, 2500
@@ -73,7 +74,7 @@ class _Balancer:
         self._budget = max(np.clip(_USUAL_COST / self.annealer.cost(1, 1), *limits), _MIN_BUDGET)
         self._samples: list[WeightedStates] = []
         self._efforts: list[float] = []
-        self._factor = 1
+        self.budget_factor, self._has_heavy_modes = 1, False
 
     def _annealer(self, tilt: np.ndarray) -> Annealer:
         rbm, seed = self._rbm.tilted(tilt), int(self._rng.integers(2**31))
@@ -93,7 +94,7 @@ class _Balancer:
 
     def _is_spent(self) -> bool:
         spent = sum(self._efforts) + _SCOUTING_EFFORT * len(self._efforts)
-        return spent + self._next_effort() > self._factor * self._budget
+        return spent + self._next_effort() > self.budget_factor * self._budget
 
     def _gap(self, states: WeightedStates, annealer: Annealer) -> ShareGap:
         # Training should match the rows' own shares, however few they are.
@@ -106,7 +107,8 @@ class _Balancer:
         if enumeration_cost(rbm.visible, rbm.n_hidden) <= annealer.cost(1, _SCOUTING_EFFORT):
             states = exact_states(rbm, _N_ROWS, self._rng)
         else:
-            states = covering_states(annealer, effort, self._factor * _N_SEARCH_BATCHES)
+            n_batches = _N_SEARCH_BATCHES * (_HEAVY_FACTOR if self._has_heavy_modes else 1)
+            states = covering_states(annealer, effort, n_batches)
         self._samples.append(states.tilted(-tilt))
         self._efforts.append(effort)
         return self._gap(states, annealer), states.log_total
@@ -128,9 +130,12 @@ class _Balancer:
         tilt, gap = self.no_tilt, self._gap(self.pool, self.annealer)
         checked = [(_Tilted(tilt, gap), self.pool.log_total)]
         while True:
-            improved = problem.improved(tilt, self.pool)
-            if problem.size(improved) > _LARGE_TILT:
-                self._factor = _LARGE_TILT_FACTOR
+            improved = problem.improved(tilt, self.pool, cut_heavy_modes=True)
+            self._has_heavy_modes |= problem.size(improved) > _LARGE_TILT
+            if self._has_heavy_modes:
+                self.budget_factor = _HEAVY_FACTOR
+            else:
+                improved = problem.improved(tilt, self.pool, cut_heavy_modes=False)
             if problem.size(improved - tilt) < _SMALL_TILT and self._is_done(improved):
                 noise = _NOISE_TILT / np.sqrt(self.pool.tilted(improved).ess)
                 is_noise = problem.size(improved) < noise
@@ -182,6 +187,7 @@ def _balanced(result: TrainingResult, data: TrainingSet, n_updates: int) -> Trai
         # Jumps that succeed weigh the modes more precisely than annealing does.
         if result.jumps_succeed and (gap := balancer.measured_gap()).proven <= _SETTLING_GAP:
             return result._replace(gap=gap)
+        balancer.budget_factor = _SETTLED_FACTOR
     if result.rbm.n_hidden > MAX_TILTED_UNITS:
         return result._replace(gap=balancer.measured_gap())
     tilt, gap = balancer.best_tilt()

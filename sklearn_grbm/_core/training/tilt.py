@@ -16,9 +16,10 @@ MAX_TILTED_UNITS = 4096
 """With more hidden units, their covariance matrix costs too much to decompose."""
 
 # A step's penalty is its variance over the data, times a strength. The leading principal
-# directions, in which clusters differ, are nearly free. The others serve to cut down single heavy
-# modes. Their strength grows with the units for each state, or they would fit the sample's noise.
-_N_FREE_DIRECTIONS, _FREE_STRENGTH, _MIN_STRENGTH, _STRENGTH_PER_UNIT = 8, 0.02, 1.0, 3.0
+# directions, in which clusters differ, are nearly free. The others would fit the sample's noise.
+_N_FREE_DIRECTIONS, _FREE_STRENGTH, _OTHER_STRENGTH = 8, 0.02, 30.0
+# But only those can cut down a single heavy mode. Their strength then follows the units per state.
+_MIN_STRENGTH, _STRENGTH_PER_UNIT = 1.0, 3.0
 _MIN_VARIANCE = 0.01  # Of a hidden unit, so that one which the data never use is not free.
 
 
@@ -40,14 +41,15 @@ class TiltProblem:
         """Return the standard deviation of t.h over the data, in nats."""
         return float(np.sqrt(tilt @ self._covariance @ tilt))
 
-    def improved(self, tilt: np.ndarray, states: WeightedStates) -> np.ndarray:
+    def improved(
+        self, tilt: np.ndarray, states: WeightedStates, cut_heavy_modes: bool
+    ) -> np.ndarray:
         """Take one step of EM from ``tilt``, given a sample of the model without a tilt."""
         offsets = (states.hidden - expit(self._logits + tilt).mean(axis=0)) @ self._whitener
         log_weights = states.tilted(tilt).log_weights
         log_weights -= logsumexp(log_weights)
-        strength = np.full(
-            len(tilt), max(_STRENGTH_PER_UNIT * len(tilt) / len(offsets), _MIN_STRENGTH)
-        )
+        weak = max(_STRENGTH_PER_UNIT * len(tilt) / len(offsets), _MIN_STRENGTH)
+        strength = np.full(len(tilt), weak if cut_heavy_modes else _OTHER_STRENGTH)
         strength[:_N_FREE_DIRECTIONS] = _FREE_STRENGTH
 
         def loss(step: np.ndarray) -> tuple[float, np.ndarray]:
