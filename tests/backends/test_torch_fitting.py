@@ -11,6 +11,7 @@ from helpers import (
     BITS,
     as_estimator,
     assert_same_model,
+    clustered,
     data_for,
     quick,
     random_binary,
@@ -30,7 +31,9 @@ from sklearn_grbm import recipes
 from sklearn_grbm._backends import get_backend
 from sklearn_grbm._backends.torch import cuda_graphs
 from sklearn_grbm._backends.torch.backend import TorchBackend
+from sklearn_grbm._core.partition import modes, sampling
 from sklearn_grbm._core.training.trainer import Trainer
+from sklearn_grbm._estimator import fitting
 
 pytestmark = pytest.mark.filterwarnings("ignore:The model fits", "ignore:log Z is in doubt")
 
@@ -104,7 +107,11 @@ def test_models_are_as_good(estimator, device):
 
 
 @pytest.mark.parametrize("model", [random_binary(14, 13, 0.5), random_gaussian(4, 13, 0.4)])
-def test_every_method(model, device, as_on_a_gpu):
+def test_every_method(model, device, as_on_a_gpu, monkeypatch):
+    # A recorded step is slow here, so the search and the conditionals' annealing are kept short.
+    monkeypatch.setattr(modes, "_MIN_SEARCH_COST", 0)
+    monkeypatch.setattr(sampling, "_PRIOR_STEPS_RANGE", (2e4, 2e4))
+    monkeypatch.setattr(sampling, "_N_PRIOR_STATES_RANGE", (1024, 1024))
     rbm, expected = (
         as_estimator(model, device=name, partition="ais", ais_steps=40) for name in (device, "cpu")
     )
@@ -122,6 +129,15 @@ def test_every_method(model, device, as_on_a_gpu):
     exact = as_estimator(model).sample(20_000, random_state=0)
     distance = (rbm.sample(500, random_state=0).mean(axis=0) - exact.mean(axis=0)) / exact.std(0)
     assert np.abs(distance).max() < 0.25
+
+
+def test_modes_are_balanced(device, monkeypatch):
+    monkeypatch.setattr(fitting, "_MAX_CLUSTER_START_UNITS", 0)
+    X, shares_of = clustered(Binary, [0.4, 0.3, 0.2, 0.1], n_columns=60)
+    with NoHostArrays():
+        rbm = quick(Binary, 14, max_iter=400, device=device).fit(X)
+    assert rbm._state.training.n_updates > 400 * 6  # It has settled, with jumps.
+    assert_allclose(shares_of(rbm.sample(2000, 0)), [0.4, 0.3, 0.2, 0.1], atol=0.05)
 
 
 def test_early_stopping_and_restarts(estimator, device):
