@@ -10,7 +10,7 @@ from .._core.partition.annealing import Annealer, LogPartition
 from .._core.partition.modes import summary_from_chains
 from .._core.partition.one_base import one_base_log_z
 from .._core.partition.sampling import annealed_states, prior_states
-from .._core.partition.shares import ShareGap, share_gap
+from .._core.partition.shares import MIN_SHARE_ROWS, ShareGap, share_gap
 from .._core.partition.summary import N_SUMMARY_STATES
 from .._core.rbm import MappedRBM
 from .._core.seeds import Stream
@@ -136,9 +136,10 @@ class Distribution:
         return log_z.Tolerance(requested, break_even_log_z(annealer), knows_data=False)
 
     def _gap(self, states: WeightedStates) -> ShareGap | None:
-        summary = self.state.summary if self._describes_data else None
-        n_rows = self.state.n_rows_seen
-        return None if summary is None else share_gap(states, summary.hidden_states, n_rows)
+        summary, n_rows = self.state.summary, self.state.n_rows_seen
+        if summary is None or not self._describes_data or n_rows < MIN_SHARE_ROWS:
+            return None
+        return share_gap(states, summary.hidden_states, n_rows)
 
     def _exact(self) -> CachedLogZ:
         rbm, cache = self.mapped.rbm, self.state.log_z_cache

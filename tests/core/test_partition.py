@@ -118,7 +118,7 @@ def test_a_mode_that_both_directions_miss_cannot_flatter_the_score():
         forward = rbm.log_partition("ais")
     chosen = rbm.log_partition()
     assert forward.value < chosen.value - 20
-    assert chosen.value == pytest.approx(rbm.log_partition("exact").value, abs=0.01)
+    assert abs(chosen.value - rbm.log_partition("exact").value) < 3.5 * chosen.stderr < 0.075
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")

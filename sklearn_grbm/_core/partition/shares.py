@@ -7,6 +7,9 @@ import numpy as np
 from ..clustering import k_means, nearest_center
 from ..weighted import WeightedStates
 
+MIN_SHARE_ROWS = 50
+"""Fewer rows say little of any cluster's share."""
+
 _N_CLUSTERS = 8  # Few, so that a hundred chains can tell their shares.
 _N_STDERRS = 2
 

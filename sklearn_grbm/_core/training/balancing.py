@@ -18,7 +18,7 @@ from ..partition.annealing import Annealer
 from ..partition.exact import enumeration_cost, exact_states
 from ..partition.probe import probe_chains
 from ..partition.sampling import covering_states
-from ..partition.shares import ShareGap, share_gap
+from ..partition.shares import MIN_SHARE_ROWS, ShareGap, share_gap
 from ..seeds import Stream
 from ..settings import Settings
 from ..weighted import WeightedStates, pooled, systematic_sample
@@ -27,7 +27,6 @@ from .state import TrainingState
 from .tilt import MAX_TILTED_UNITS, TiltProblem
 from .training_set import TrainingSet
 
-_MIN_ROWS = 50  # Fewer rows say little of any cluster's share.
 _N_ROWS = 4000  # They give a cluster's share to 0.008.
 _TARGET_ESS = 800  # Effective chains that give it to 0.018.
 _N_CLUSTERS = 64  # Of the data, for annealing.
@@ -203,7 +202,7 @@ def train_and_balance(
         return result
     seen = replace(data, rows=split.train) if split and not settings.finish_on_all_rows else data
     n_updates = result.state.n_updates - state.n_updates
-    if n_updates and len(seen.rows) >= _MIN_ROWS and not result.failed_early:
+    if n_updates and len(seen.rows) >= MIN_SHARE_ROWS and not result.failed_early:
         with serial_blas():
             result = _balanced(result, seen, n_updates)
     if result.stopping and result.stopping.was_too_lenient(result.rbm):
