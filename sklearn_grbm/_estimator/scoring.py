@@ -26,6 +26,8 @@ from .validation import check_value
 # depend on the other rows, blocks can be padded to this size, a multiple of common tile sizes.
 _SCORE_BLOCK = 192
 
+_LONGER_RUN = "For a longer run, set ais_tol to the error that you need, or raise ais_steps."
+
 
 def score_rows(function: RowFunction, X: Matrix, *, pad: bool) -> np.ndarray:
     """Return a float64 score (n_rows,) for each row, or name a row whose score is not finite."""
@@ -170,16 +172,17 @@ class Distribution:
             cache[key] = one_base_log_z(annealer, self._n_betas)
         result = cache[key]
         tolerance = self._tolerance(annealer).at(result.forward.value)
-        subject = "AIS from one base distribution, which score does not rely on,"
-        _warn_if_in_doubt(subject, result.doubt, tolerance)
+        remedy = "This estimate is from one base distribution: raise ais_steps, or use method=None."
+        _warn_if_in_doubt("log Z", result.doubt, tolerance, remedy)
         return result.forward if method == "ais" else result.reverse
 
 
-def _warn_if_in_doubt(subject: str, doubt: float, tolerance: float) -> None:
+def _warn_if_in_doubt(
+    subject: str, doubt: float, tolerance: float, remedy: str = _LONGER_RUN
+) -> None:
     if doubt > tolerance:
         warn(
             f"{subject} is in doubt by about {doubt:.3g} nats, where the tolerance is "
-            f"{tolerance:.3g}. For a longer run, set ais_tol to the error that you need, or raise "
-            "ais_steps or ais_chains.",
+            f"{tolerance:.3g}. {remedy}",
             LikelihoodWarning,
         )
