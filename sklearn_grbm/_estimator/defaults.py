@@ -41,7 +41,7 @@ def _sampler(params: Hyperparameters, units: Units) -> str | None:
 
 
 def attends_to_modes(params: Hyperparameters) -> bool:
-    """Return ``balance_modes``. It is off by default wherever the user has named a method."""
+    """Resolve ``balance_modes``. "auto" is off if the user has named a principle or sampler."""
     leaves_method_open = params.principle == "ml" and params.sampler == "auto"
     return bool(_unless_auto(params.balance_modes, leaves_method_open))
 

@@ -40,7 +40,8 @@ _SHARPNESSES, _SHARPNESS_SAFETY = 0.05 * 2.0 ** np.arange(5), 2
 # Global chains take over a region if they find half of the mass that local chains find there.
 # They lose it only on stronger evidence, as few local chains are then left to check them.
 _REACHED_SHARE, _MISSED_SHARE = 1 / 2, 1 / 8
-_CLEARLY_LESS = 0.5  # Local chains count everything if their noise is below this share of theirs.
+# Local chains count every region if their error is below this share of the global chains' error.
+_CLEARLY_LESS = 0.5
 _MIN_REMAINDER = 1e-15  # Of Z, after leaving out a chain: float64 cannot resolve less.
 
 
@@ -118,7 +119,8 @@ class Run:
     def estimate(self) -> LogPartition:
         """Return log Z, with the stratified jackknife's error: large if one chain decides it."""
         states, is_alone = self.states(), self._counts[self.origins] == 1
-        groups = np.where(is_alone, self.origins[is_alone.argmax()], self.origins)  # One for those.
+        # A stratum of one chain has no variance of its own, so all such strata form one group.
+        groups = np.where(is_alone, self.origins[is_alone.argmax()], self.origins)
         sizes, weights = np.bincount(groups)[groups], states.weights
         n_others = np.maximum(sizes - 1, 1)
         mean_of_others = (np.bincount(groups, weights)[groups] - weights) / n_others
@@ -141,7 +143,7 @@ class Run:
         return alone.estimate().stderr * np.sqrt(np.sum(self._is_global == reached))
 
     def refitted(self) -> Self:
-        """Return these chains with the regions that they call for. Its estimate is biased high."""
+        """Refit ``sharpness`` and ``reached`` to these chains, which biases their estimate high."""
         fits = [self._with(sharpness=value)._log_own_region().sum() for value in _SHARPNESSES]
         run = self._with(sharpness=_SHARPNESS_SAFETY * _SHARPNESSES[np.argmax(fits)])
         log_masses = run._separate_log_weights()[:, None] + run._log_regions()
