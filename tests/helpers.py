@@ -172,3 +172,16 @@ def untrained(rbm):
 def assert_same_model(first, second):
     for name in ("components_", "intercept_hidden_", "intercept_visible_"):
         np.testing.assert_array_equal(getattr(first, name), getattr(second, name))
+
+
+def two_modes(is_binary, share=0.3, n_hidden=14):
+    """All hidden units off, or all on, with that share. The last visible unit tells little."""
+    noise = np.random.default_rng(0).normal(size=(24, n_hidden)) / 20
+    W = noise + np.append(np.full(23, 0.5), 0.05)[:, None]
+    if is_binary:
+        model = oracle.Binary(W, -W.sum(axis=1) / 2, np.zeros(n_hidden))
+    else:
+        model = oracle.Gaussian(W / 2, np.zeros(24), np.zeros(n_hidden), np.ones(24))
+    off, on = as_rbm(model).log_hidden_marginal(np.outer([0, 1], np.ones(n_hidden)))
+    model.c[:] = (off - on + np.log(share / (1 - share))) / n_hidden
+    return model

@@ -25,14 +25,10 @@ _MAX_CLUSTERS, _MIN_CLUSTER_ROWS, _GREEDS = 8, 10, (10, 1)
 # a Gaussian are 2.6 apart, and those of a uniform distribution 3.5.
 _MIN_SEPARATION = 7
 _MIN_ROWS_PER_COLUMN = 0.5  # With fewer, any split of the rows looks separated.
-_PRIOR_COUNT = (
-    0.1  # Rows at the data's mean in each cluster, to keep the log-odds of a bit moderate.
-)
+_PRIOR_COUNT = 0.1  # Rows at the data's mean in each cluster, to keep a bit's log-odds moderate.
 _TINY_STD = 1e-6  # Keeps the log of a deviation finite.
 _N_CODINGS = 150  # Random ways to give the clusters hidden states, of which the best is kept.
-_SPARE_SCALE = (
-    0.01  # On the other units' weights, which would otherwise upset the clusters' masses.
-)
+_SPARE_SCALE = 0.01  # On the other units' weights, which would upset the clusters' masses.
 
 
 def _are_far_apart(rows: np.ndarray, members: np.ndarray, resolution: float) -> bool:

@@ -44,7 +44,7 @@ class Settings:
     """Whether this is one call of ``partial_fit``."""
     verbose: bool
     balance_modes: bool = False
-    """Whether ``fit`` ends by balancing. That needs a sampler with persistent chains."""
+    """Whether ``fit`` ends by balancing. Without persistent chains, it only checks the shares."""
     excuses_imbalance: bool = False
     """Whether early stopping overlooks a loss that balancing is likely to mend."""
     jumps: bool = False

@@ -191,7 +191,7 @@ class BaseRBM(Hyperparameters, Transformer, ABC):
         old, rbm, settings = self._state, result.rbm, result.settings
         seed = old.seed + result.state.n_updates
         if old.summary is not None and len(data.rows) < old.n_rows_seen:
-            summary = old.summary.updated(rbm, data.rows, data.mean, seed, old.n_rows_seen)
+            summary = old.summary.updated(rbm, data.rows, data.mean, seed)
         else:
             summary = DataSummary.of(rbm, data.rows, data.mean, seed)
         self._set_rbm(rbm)

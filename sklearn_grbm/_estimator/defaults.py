@@ -75,7 +75,7 @@ def resolve_settings(
     sampler, rate = _sampler(params, data.units), _learning_rate(params, data.units)
     weight_decay = _weight_decay(state.n_rows_seen, len(data.mean))
     has_chains = sampler is not None and SAMPLERS[sampler].persistent
-    balances = attends_to_modes(params) and has_chains and not streaming
+    balances = attends_to_modes(params) and (has_chains or sampler == "exact") and not streaming
     return Settings(
         backend=params._backend(),
         principle="ml" if sampler else params.principle,
@@ -99,5 +99,5 @@ def resolve_settings(
         streaming=streaming,
         verbose=bool(params.verbose),
         balance_modes=balances,
-        excuses_imbalance=balances,
+        excuses_imbalance=balances and has_chains,
     )

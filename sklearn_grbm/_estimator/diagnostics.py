@@ -17,7 +17,7 @@ from .._warnings import warn
 _MARGIN, _MARGIN_PER_COLUMN, _N_STDERRS = 0.1, 0.01, 3
 _MIN_STREAM_ROWS, _N_STREAM_ROWS = 20, 64  # A stream is judged at every call, so on few rows.
 _N_FEATURE_ROWS, _MIN_FEATURE_RANGE = 256, 5e-7  # A few float32 roundings of a probability.
-_MAX_SHARE_GAP = 0.15  # The mass that may lie in the wrong clusters, besides the sample's noise.
+_MAX_SHARE_GAP = 0.1  # The mass that may lie in the wrong clusters, besides the sample's noise.
 
 
 def max_useful_log_z(rbm: RBM, data: TrainingSet, seed: int, streaming: bool) -> float:

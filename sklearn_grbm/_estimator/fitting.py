@@ -51,6 +51,11 @@ def _validation_split(params: Hyperparameters, rows: Rows, seed: int) -> Split |
     return Split(rows.subset(np.sort(rest)), rows.subset(np.sort(validation)))
 
 
+def _seen_by_starts(data: TrainingSet, split: Split | None) -> TrainingSet:
+    """A start must not see the validation rows, or early stopping would favour it."""
+    return replace(data, rows=split.train) if split else data
+
+
 @dataclass(frozen=True)
 class _Restarts:
     """Training from several starts. Workers get this object by pickle."""
@@ -61,8 +66,7 @@ class _Restarts:
     starts: list[InitialRBM]
 
     def _run(self, initial_rbm: InitialRBM, seed: int) -> TrainingResult | DivergenceError:
-        # The start must not see the validation rows.
-        seen = replace(self.data, rows=self.split.train) if self.split else self.data
+        seen = _seen_by_starts(self.data, self.split)
         # With one BLAS thread, the result is the same in a worker as in the parent process.
         with serial_blas() if len(self.starts) > 1 else nullcontext():
             start = TrainingState(initial_rbm(self.settings, seen, seed), seed)
@@ -119,11 +123,12 @@ def fit_rbm(
 ) -> TrainingResult:
     """Train anew, or from ``state.training`` for a warm start. If that fails, retry or warn."""
     split = _validation_split(params, data.rows, state.seed)
+    initial_rbms = starts(_seen_by_starts(data, split)) if state.training is None else []
 
     def attempt(settings: Settings) -> TrainingResult:
         if state.training is not None:
             return train_and_balance(settings, data, state.training, split)
-        return _Restarts(settings, data, split, starts(data)).best(state.seed, params.n_jobs)
+        return _Restarts(settings, data, split, initial_rbms).best(state.seed, params.n_jobs)
 
     result = attempt(settings)
     if result.failed_early and params.learning_rate == "auto":

@@ -84,12 +84,13 @@ def _caches(memo: dict[Any, Any]) -> State:
 def _pop_fit_state(state: State) -> State:
     """Gather an RBM's private attributes into one record."""
     units_type = "gaussian_units" if "sigma_" in state else "bernoulli_units"
-    anchor = state.pop("_anchor")
-    summary = anchor and _record("data_summary", "visible_mean hidden_mean hidden_states", anchor)
+    anchor, n_rows = state.pop("_anchor"), state.pop("_n_rows_seen")
+    fields = "visible_mean hidden_mean hidden_states n_rows"
+    summary = anchor and _record("data_summary", fields, (*anchor, n_rows))
     return {
         "_record": "fit_state",
         "seed": state.pop("_seed"),
-        "n_rows_seen": state.pop("_n_rows_seen"),
+        "n_rows_seen": n_rows,
         "max_row_norm": state.pop("_longest_row"),
         "training": _training_state(state.pop("_state"), units_type),
         "summary": summary,

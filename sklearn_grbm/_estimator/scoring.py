@@ -100,9 +100,10 @@ class Distribution:
         return units.posterior_mean(self.params._backend(), self.mapped, noise, self._prior, rng)
 
     def _prior(self) -> WeightedStates:
-        if self.checksum not in self.state.prior_cache:
-            self.state.prior_cache = {self.checksum: prior_states(self.annealer())}
-        return self.state.prior_cache[self.checksum]
+        key = f"{self.checksum} {self.params.ais_chains}"
+        if key not in self.state.prior_cache:
+            self.state.prior_cache = {key: prior_states(self.annealer())}
+        return self.state.prior_cache[key]
 
     def annealer(self) -> Annealer:
         backend, rbm, seed = self.params._backend(), self.mapped.rbm, self.state.seed
@@ -138,10 +139,10 @@ class Distribution:
         return log_z.Tolerance(requested, break_even_log_z(annealer), knows_data=False)
 
     def _gap(self, states: WeightedStates) -> ShareGap | None:
-        summary, n_rows = self.state.summary, self.state.n_rows_seen
-        if summary is None or not self._describes_data or n_rows < MIN_SHARE_ROWS:
+        summary = self.state.summary
+        if summary is None or not self._describes_data or summary.n_rows < MIN_SHARE_ROWS:
             return None
-        return share_gap(states, summary.hidden_states, n_rows)
+        return share_gap(states.hidden, states.weights, summary.hidden_states, summary.n_rows)
 
     def _exact(self) -> CachedLogZ:
         rbm, cache = self.mapped.rbm, self.state.log_z_cache

@@ -46,4 +46,4 @@ class FitState:
     """By checksum, ``ais_chains`` and ``ais_steps``."""
     n_gibbs_calls: int = 0
     prior_cache: dict[str, WeightedStates] = field(default_factory=dict, metadata={"saved": False})
-    """By checksum: the states from which ``denoise`` and ``impute`` start. They are large."""
+    """By checksum and ``ais_chains``: the many states that ``denoise`` and ``impute`` start at."""

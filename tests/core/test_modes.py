@@ -1,36 +1,32 @@
 """Scores, samples and conditionals of models whose modes no chain can cross between."""
 
+from dataclasses import replace
+
 import numpy as np
 import oracle
 import pytest
-from helpers import CPU, as_estimator, as_rbm, clustered, quick, random_binary, random_gaussian
+from helpers import (
+    CPU,
+    as_estimator,
+    as_rbm,
+    clustered,
+    quick,
+    random_binary,
+    random_gaussian,
+    two_modes,
+)
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import logsumexp, softmax
 
-from sklearn_grbm import BernoulliRBMInductive
+from sklearn_grbm import BernoulliRBMInductive, GaussianBinaryRBM
 from sklearn_grbm._core.clustering import k_means, nearest_center
 from sklearn_grbm._core.partition import log_z, stratified
 from sklearn_grbm._core.partition.annealing import Annealer
 from sklearn_grbm._core.partition.modes import summary_from_chains
 from sklearn_grbm._core.partition.shares import share_gap
 from sklearn_grbm._core.weighted import WeightedStates, systematic_sample
-
-pytestmark = pytest.mark.filterwarnings("ignore:The model gives its modes the wrong shares")
-
-
-def two_modes(is_binary, share=0.3, n_hidden=14):
-    """All hidden units off, or all on, with that share. The last visible unit tells little."""
-    noise = np.random.default_rng(0).normal(size=(24, n_hidden)) / 20
-    W = noise + np.append(np.full(23, 0.5), 0.05)[:, None]
-    if is_binary:
-        model = oracle.Binary(W, -W.sum(axis=1) / 2, np.zeros(n_hidden))
-    else:
-        model = oracle.Gaussian(W / 2, np.zeros(24), np.zeros(n_hidden), np.ones(24))
-    off, on = as_rbm(model).log_hidden_marginal(np.outer([0, 1], np.ones(n_hidden)))
-    model.c[:] = (off - on + np.log(share / (1 - share))) / n_hidden
-    return model
 
 
 def annealer_for(model, n_chains=100):
@@ -62,6 +58,7 @@ def test_a_model_without_data_is_scored_in_both_modes(is_binary, share):
     assert abs(estimate.value - rbm.log_partition("exact").value) < 3.5 * estimate.stderr < 0.1
 
 
+@pytest.mark.filterwarnings("ignore:The model gives its modes the wrong shares")
 @pytest.mark.parametrize("how", ["fit", "stream", "pruned"])
 def test_a_model_of_clusters_is_scored_and_sampled_as_by_enumeration(estimator, how):
     X, shares_of = clustered(estimator, [0.4, 0.3, 0.2, 0.1])
@@ -87,6 +84,41 @@ def test_an_edited_model_is_not_judged_by_its_old_data():
     assert rbm.log_partition().value > before + 50  # With no warning of a useless fit.
 
 
+def test_a_few_rows_after_an_edit_do_not_judge_the_shares():
+    X, _ = clustered(BernoulliRBMInductive, [0.5, 0.5])
+    rbm = quick(BernoulliRBMInductive, max_iter=200).fit(X)
+    before = rbm.score(X)
+    rbm.intercept_hidden_ = rbm.intercept_hidden_ + 1e-6
+    rbm.set_params(learning_rate=1e-9).partial_fit(X[[0] * 5])
+    assert rbm.score(X) == pytest.approx(before, abs=0.5)  # With no warning.
+
+
+def test_a_region_ends_before_the_next_mode():
+    """However soft it is, as the mass that it claimed there would be lost."""
+    model = two_modes(True)
+    plan = stratified.scout(annealer_for(model)).plan
+    is_on = plan.strata.base.hidden_bias[1:].mean(axis=1) > 0
+    plan = replace(plan, sharpness=0.1)
+    regions = np.exp(plan.log_regions(np.outer([0, 1], np.ones(14)), plan.strata.share))
+    assert_allclose(regions @ is_on, [0, 1], atol=1e-4)
+
+
+def test_the_error_allows_for_the_earlier_run_and_for_modes_that_no_chain_met(monkeypatch):
+    runs = log_z._Runs(annealer_for(random_binary(30, 14, 2.0)), n_scouting_betas=2)
+    noisy = runs.last.refitted.estimate()
+
+    def with_even_weights(annealer, plan, n_chains):
+        run = stratified.run_plan(annealer, replace(plan, reached=0 * plan.reached + 1), n_chains)
+        return replace(run, chains=run.chains._replace(log_weights=np.full(n_chains, 1e3)))
+
+    monkeypatch.setattr(log_z, "run_plan", with_even_weights)
+    runs.grow(2, 200)
+    assert runs.last.estimate().stderr < 0.002
+    assert runs.estimates[-1].stderr > 0.5 * min(noisy.stderr, noisy.ess**-0.5) > 0.05
+    runs.grow(2, 200)
+    assert runs.estimates[-1].stderr >= 2 / 200
+
+
 def test_ais_tol_sets_the_error():
     model = random_binary(12, 10, 1.5)
     loose, tight = (as_estimator(model, partition="ais", ais_tol=tol) for tol in (0.3, 0.005))
@@ -97,7 +129,7 @@ def test_ais_tol_sets_the_error():
 
 def test_effort_follows_the_gain_and_stops_early_on_a_useless_model(monkeypatch):
     monkeypatch.setattr(log_z, "_CHEAP_BUDGET", 0)
-    model = random_binary(12, 10, 1.5)
+    model = random_binary(60, 16, 3.0)
     annealer, truth = annealer_for(model), as_estimator(model).log_partition().value
 
     def effort(gain, requested=None):
@@ -106,7 +138,8 @@ def test_effort_follows_the_gain_and_stops_early_on_a_useless_model(monkeypatch)
         assert estimate.stderr < tolerance.at(truth)
         return len(states.hidden) * n_betas
 
-    assert effort(gain=-50) <= effort(gain=500) < effort(gain=-50, requested=0.01)
+    assert effort(gain=-50) == effort(gain=-50, requested=9) == effort(gain=5, requested=9)
+    assert effort(gain=-50) < effort(gain=5) < effort(gain=-50, requested=0.03)
     assert log_z.Tolerance(None, 500, True).at(0) > 10 * log_z.Tolerance(None, 5, True).at(0)
 
 
@@ -141,6 +174,18 @@ def test_impute_and_denoise_weigh_far_modes(is_binary):
     assert_allclose(rbm.denoise([noisy], noise)[0], expected, atol=0.05 * gap)
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_large_model_of_constant_data_imputes_the_constants():
+    rbm = quick(GaussianBinaryRBM, 14).fit(np.tile([1.0, 2, 3], (200, 1)))
+    assert_allclose(rbm.impute([[np.nan] * 3]), [[1, 2, 3]])
+
+
+def test_imputed_cells_do_not_depend_on_earlier_settings():
+    row, used, fresh = [[np.nan] * 24], *(as_estimator(two_modes(True)) for _ in range(2))
+    used.impute(row)
+    assert_array_equal(*(rbm.set_params(ais_chains=20).impute(row) for rbm in (used, fresh)))
+
+
 def test_evidence_finds_a_mode_with_almost_no_mass():
     model = two_modes(False, share=1e-12)
     far = model.W.sum(axis=1)
@@ -166,11 +211,9 @@ def test_a_gap_in_the_shares_is_told_from_noise():
     rng, proven = np.random.default_rng(0), []
     data = np.repeat(np.eye(4), [100, 200, 300, 400], axis=0) > 0
     for _ in range(100):
-        proven.append(
-            share_gap(WeightedStates(rng.choice(data, 60), np.zeros(60)), data, 1000).proven
-        )
+        proven.append(share_gap(rng.choice(data, 60), np.full(60, 1 / 60), data, 1000).proven)
     assert np.mean(np.greater(proven, 0)) < 0.1
-    gap = share_gap(WeightedStates(data, np.log(1 + 8 * data[:, 0])), data, 1000)
+    gap = share_gap(data, softmax(np.log(1 + 8 * data[:, 0])), data, 1000)
     assert (gap.in_model, gap.in_data) == pytest.approx((0.5, 0.1))
     assert gap.proven > 0.3
 

@@ -7,12 +7,14 @@ from helpers import (
     BITS,
     CPU,
     LAPLACE,
+    as_estimator,
     as_rbm,
     assert_same_model,
     clustered,
     quick,
     random_binary,
     random_gaussian,
+    two_modes,
 )
 from numpy.testing import assert_allclose
 from scipy import stats
@@ -20,10 +22,11 @@ from scipy.special import expit, softmax
 from sklearn.exceptions import ConvergenceWarning
 
 from sklearn_grbm import BernoulliRBMInductive, GaussianBinaryRBM, recipes
-from sklearn_grbm._core.far_clusters import far_clusters
+from sklearn_grbm._core.far_clusters import far_clusters, zca_skews_clusters
 from sklearn_grbm._core.samplers.jumps import Jumps
 from sklearn_grbm._core.training import balancing, early_stopping
 from sklearn_grbm._core.training.tilt import TiltProblem
+from sklearn_grbm._core.training.trainer import DivergenceError
 from sklearn_grbm._core.weighted import WeightedStates
 from sklearn_grbm._estimator import fitting
 
@@ -112,23 +115,85 @@ def test_fit_reports_shares_that_it_could_not_mend(monkeypatch):
         )
 
 
+@pytest.mark.parametrize("share", [0.28, 1e-4, 1e-6])
+def test_a_mode_with_any_share_gets_the_datas(share):
+    """Training is too slow to do that, and exact draws would have no state in a light mode."""
+    truth = as_estimator(two_modes(True, 0.5))
+    X, options = truth.sample(4000, 0), {"max_iter": 12, "learning_rate": 1e-6}
+    rbm = as_estimator(two_modes(True, share), warm_start=True, **options).fit(X)  # No warning.
+    assert rbm.score(X) > truth.score(X) - 0.3
+
+
+def test_fit_reports_clusters_that_the_model_merged():
+    """One unit has two states. They get the data's shares, but the four clusters do not."""
+    X, shares_of = clustered(BernoulliRBMInductive, SHARES, n_columns=200)
+    with pytest.warns(ConvergenceWarning, match="wrong shares"):
+        rbm = quick(BernoulliRBMInductive, 1, max_iter=100).fit(X)
+    rows = rbm.sample(2000, 0)
+    assert np.abs(shares_of(rows) - SHARES).max() > 0.2
+    assert rbm.transform(rows).mean() == pytest.approx(rbm.transform(X).mean(), abs=0.05)
+
+
+@pytest.mark.usefixtures("random_start")
+@pytest.mark.parametrize("obstacle", ["settling diverges", "too wide to tilt", "tempering"])
+def test_the_shares_are_mended_by_what_is_left(monkeypatch, obstacle):
+    def diverge(*_):
+        raise DivergenceError
+
+    if obstacle == "settling diverges":
+        monkeypatch.setattr(balancing, "_settled", diverge)
+    elif obstacle == "too wide to tilt":
+        monkeypatch.setattr(balancing, "MAX_TILTED_UNITS", 13)
+        monkeypatch.delattr(balancing, "TiltProblem")
+    options = {"sampler": "pt", "n_temperatures": 2} if obstacle == "tempering" else {}
+    X, shares_of = clustered(BernoulliRBMInductive, SHARES)
+    rbm = quick(BernoulliRBMInductive, 14, max_iter=400, balance_modes=True, **options).fit(X)
+    assert_allclose(shares_of(rbm.sample(2000, 0)), SHARES, atol=0.05)
+
+
+def test_the_start_on_clusters_does_not_see_the_validation_rows(monkeypatch):
+    sizes = []
+    monkeypatch.setattr(fitting, "far_clusters", lambda rows, _: sizes.append(len(rows)))
+    options = {"early_stopping": True, "validation_fraction": 0.25, "max_iter": 2}
+    quick(GaussianBinaryRBM, **options).fit(LAPLACE[:400])
+    assert sizes == [300]
+
+
+def test_zca_is_avoided_only_where_it_would_skew_clusters():
+    rng = np.random.default_rng(0)
+    noise, mixing = rng.normal(size=(1000, 2)), np.array([[1, 0.4], [0.4, 1]])
+    assert zca_skews_clusters(noise + 20 * rng.integers(2, size=(1000, 1)))
+    assert not zca_skews_clusters(noise @ mixing)
+    corners = 20 * rng.integers(2, size=(1000, 2))
+    assert not zca_skews_clusters((noise + corners) @ mixing)  # ZCA makes these round again.
+
+
+def test_a_short_fit_of_a_large_model_does_not_pay_for_balancing(monkeypatch):
+    monkeypatch.delattr(balancing, "_Balancer")
+    X, _ = clustered(BernoulliRBMInductive, SHARES, n_columns=800)
+    fits = [quick(BernoulliRBMInductive, 500, max_iter=2, balance_modes=on) for on in (True, False)]
+    assert_same_model(*(rbm.fit(X) for rbm in fits))
+
+
 def test_data_with_one_mode_are_left_alone(monkeypatch):
     monkeypatch.delattr(balancing._Balancer, "_sample")
     fits = [quick(GaussianBinaryRBM, 12, max_iter=5, balance_modes=on) for on in (True, False)]
     assert_same_model(*(rbm.fit(LAPLACE[:3000]) for rbm in fits))
 
 
+@pytest.mark.usefixtures("random_start")
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("named", [{"sampler": "pcd"}, {"principle": "sml"}, "recipe"])
 def test_named_methods_are_not_balanced_unless_asked(estimator, named):
     X, _ = clustered(estimator, SHARES)
     recipe = recipes.MELCHIOR_2017 if estimator is GaussianBinaryRBM else recipes.MARLIN_2010
-    rbm = quick(estimator, **(recipe if named == "recipe" else named) | {"max_iter": 60})
-    models = [rbm.fit(X).components_] + [
-        rbm.set_params(balance_modes=on).fit(X).components_ for on in (False, True)
+    rbm = quick(estimator, **(recipe if named == "recipe" else named) | {"max_iter": 200})
+    biases = [rbm.fit(X).intercept_hidden_] + [
+        rbm.set_params(balance_modes=on).fit(X).intercept_hidden_ for on in (False, True)
     ]
-    assert np.array_equal(models[0], models[1])
-    assert named == "recipe" or not np.array_equal(models[0], models[2])
+    assert np.array_equal(biases[0], biases[1])
+    if rbm.sampler_ != "cd":  # CD has no persistent chains, so it is never balanced.
+        assert not np.array_equal(biases[0], biases[2])
 
 
 @pytest.mark.parametrize(

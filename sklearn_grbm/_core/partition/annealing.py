@@ -71,6 +71,11 @@ def base_with_means(
     return BaseDistribution(rbm.visible.bias_for_mean(visible_mean), hidden_bias)
 
 
+def step_cost(rbm: RBM) -> float:
+    """Return the time of one chain's step, in multiplications: 3e10 take about a second."""
+    return rbm.weights.size + _COST_PER_UNIT * sum(rbm.weights.shape) + _COST_PER_CHAIN
+
+
 def refined_schedule(betas: np.ndarray, step_std: np.ndarray, n_betas: int) -> np.ndarray:
     """Place inverse temperatures densely where the last run's log weights spread fastest."""
     lengths = (1 - _EVEN_SHARE) * step_std / max(step_std.sum(), 1e-30)
@@ -190,6 +195,5 @@ class Annealer:
         return self._in_blocks(self._reverse_block, betas, self.data_base())
 
     def cost(self, n_chains: int, n_steps: float) -> float:
-        """Return the time of so many steps, in multiplications: 3e10 take about a second."""
-        per_chain = self.rbm.weights.size + _COST_PER_UNIT * sum(self.rbm.weights.shape)
-        return n_steps * n_chains * (per_chain + _COST_PER_CHAIN)
+        """Return the time of so many steps, in the units of ``step_cost``."""
+        return n_steps * n_chains * step_cost(self.rbm)

@@ -18,17 +18,21 @@ _CHEAP_AIM = 0.02  # Well below the differences that a search must resolve.
 # Budgets for all runs together, in the units of ``Annealer.cost``.
 _CHEAP_BUDGET = 4e10  # To go on from the tolerance to _CHEAP_AIM: about a second.
 _BUDGET = 2.8e11  # About 10 seconds.
-_REQUESTED_BUDGET = 50 * _BUDGET  # For a tolerance that the user chose.
+_STRICT_BUDGET = 50 * _BUDGET  # For a user who asks for less than the automatic tolerance.
 
 _N_PILOT_BETAS, _MAX_N_BETAS = 128, 2**14
 _MIN_GROWTH, _MAX_GROWTH = 2, 6  # Of the cost, from one run to the next.
 _GROWTH_MARGIN = 1.5  # A run that just misses its aim would call for a whole new one.
 _PILOT_SHARE = 6  # A long schedule that the user chose gets a pilot run, shorter by this factor.
-_MAX_SPREAD = 0.8  # If log weights spread less than this, more chains help as much as more steps.
-_MIN_ESS = 40  # With fewer effective chains, the standard error itself is unreliable.
+_GOOD_SPREAD = 0.4  # Once log weights spread this little, more chains help as much as more steps.
+# With fewer effective chains, the standard error is unreliable, and log Z can be a nat too low.
+_MIN_ESS = 40
 # An earlier estimate counts against the last one if it is higher by 3 of its standard errors. A
 # short run can be lucky, so each run that does not confirm it takes off another half a nat.
 _N_STDERRS, _SLACK_PER_RUN = 3, 0.5
+# A mode that is due 6 chains gets none about as rarely as an error exceeds 3 standard errors. So
+# the share of 2 chains is one standard error.
+_UNSEEN_CHAINS = 2
 
 
 @dataclass(frozen=True)
@@ -43,12 +47,14 @@ class Tolerance:
     """Whether the gain refers to real data, so that a loss proves the model useless."""
 
     def is_useless(self, log_z: float) -> bool:
-        return self.requested is None and self.knows_data and log_z > self.break_even_log_z
+        return self.knows_data and log_z > self.break_even_log_z
+
+    def automatic(self, log_z: float) -> float:
+        share = -_LOSS_SHARE if self.is_useless(log_z) else _GAIN_SHARE
+        return max(share * (self.break_even_log_z - log_z), _MIN_TOLERANCE)
 
     def at(self, log_z: float) -> float:
-        gain = self.break_even_log_z - log_z
-        automatic = -_LOSS_SHARE * gain if self.is_useless(log_z) else _GAIN_SHARE * gain
-        return self.requested or max(automatic, _MIN_TOLERANCE)
+        return self.requested or self.automatic(log_z)
 
 
 class Annealed(NamedTuple):
@@ -63,7 +69,7 @@ def _checked(run: Run, earlier: list[LogPartition]) -> LogPartition:
     """Return a run's estimate, with a larger error if something shows that it missed mass."""
     estimate, bound = run.estimate(), run.plan.strata.lower_bound
     floors = [other.value - _N_STDERRS * other.stderr for other in earlier[::-1]]
-    refitted = run.refitted().estimate()
+    refitted = run.refitted.estimate()
     floor = max(
         bound,
         refitted.value - _N_STDERRS * refitted.stderr,
@@ -75,9 +81,23 @@ def _checked(run: Run, earlier: list[LogPartition]) -> LogPartition:
     return estimate._replace(stderr=stderr)
 
 
+def _guarded(estimate: LogPartition, run: Run, previous: Run) -> LogPartition:
+    """Return the estimate with an error that is safe to stop on.
+
+    A run that misses the rare heavy weights is low on log Z, and also on its own error. So the
+    error is at least what the ``previous`` run predicts, and allows for modes that no chain met.
+    """
+    earlier = previous.refitted.estimate()
+    # The jackknife has no bound if one chain decides the estimate, but the next run's error has.
+    predicted = min(earlier.stderr, 1 / np.sqrt(earlier.ess))
+    predicted *= np.sqrt(min(previous.n_steps / run.n_steps, 1))
+    unseen = _UNSEEN_CHAINS / len(run.origins)
+    return estimate._replace(stderr=float(np.hypot(max(estimate.stderr, predicted), unseen)))
+
+
 def _growth(estimate: LogPartition, aim: float, affordable: float) -> float:
     """Return the factor on the last run's cost that should reach ``aim``, or 0 to stop."""
-    needed = max((estimate.stderr / aim) ** 2, _MIN_ESS / estimate.ess)
+    needed = max((estimate.stderr / aim) ** 2, _MIN_ESS / estimate.ess / max(aim, 1) ** 2)
     if needed <= 1 or affordable < _MIN_GROWTH:
         return 0
     growth = float(np.clip(_GROWTH_MARGIN * needed, _MIN_GROWTH, _MAX_GROWTH))
@@ -98,23 +118,27 @@ class _Runs:
         self.estimates.append(_checked(self.last, self.estimates))
         self._spent += self._annealer.cost(n_chains, len(plan.betas))
 
+    def grow(self, n_betas: int, n_chains: int) -> None:
+        """Add a run whose error decides whether there will be another."""
+        previous = self.last
+        self.add(previous.next_plan(n_betas), n_chains)
+        self.estimates[-1] = _guarded(self.estimates[-1], self.last, previous)
+
     def next_size(self, tolerance: Tolerance) -> tuple[int, int] | None:
         """Return the temperatures and the chains that the next run needs, or None to stop."""
         estimate, run = self.estimates[-1], self.last
-        n_betas, n_chains, allowed = (
-            len(run.plan.betas),
-            len(run.origins),
-            tolerance.at(estimate.value),
-        )
-        if tolerance.is_useless(estimate.value) and estimate.stderr <= allowed:
+        n_betas, n_chains = len(run.plan.betas), len(run.origins)
+        allowed = tolerance.at(estimate.value)
+        is_strict = allowed < tolerance.automatic(estimate.value)
+        if tolerance.is_useless(estimate.value) and estimate.stderr <= allowed and not is_strict:
             return None
-        goals = [(_AIM_SHARE * allowed, _REQUESTED_BUDGET if tolerance.requested else _BUDGET)]
+        goals = [(_AIM_SHARE * allowed, _STRICT_BUDGET if is_strict else _BUDGET)]
         goals += [] if tolerance.requested else [(_CHEAP_AIM, _CHEAP_BUDGET)]
         cost = self._annealer.cost(n_chains, n_betas)
         growth = max(_growth(estimate, aim, (budget - self._spent) / cost) for aim, budget in goals)
         if not growth:
             return None
-        longer = growth if run.log_weight_spread() > _MAX_SPREAD else np.sqrt(growth)
+        longer = np.clip((run.log_weight_spread() / _GOOD_SPREAD) ** 2, np.sqrt(growth), growth)
         new_n_betas = min(int(n_betas * longer), _MAX_N_BETAS)
         return new_n_betas, int(n_chains * growth * n_betas / new_n_betas)
 
@@ -126,7 +150,7 @@ def stratified_log_z(annealer: Annealer, n_betas: int | None, tolerance: Toleran
         if n_betas is None:
             size: tuple[int, int] | None = _N_PILOT_BETAS, annealer.n_chains
             while size:
-                runs.add(runs.last.next_plan(size[0]), size[1])
+                runs.grow(*size)
                 size = runs.next_size(tolerance)
         else:
             if n_betas >= _PILOT_SHARE * _N_PILOT_BETAS:

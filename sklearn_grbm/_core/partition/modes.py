@@ -125,7 +125,7 @@ def summary_from_chains(
     If a user has edited the model, half of them start at the states of its ``outdated`` summary.
     """
     # Chains at beta = 1 do not depend on the base distribution, so any summary will do for them.
-    blank = DataSummary(np.zeros(len(rbm.weights)), np.full(rbm.n_hidden, 0.5), np.empty(0))
+    blank = DataSummary(np.zeros(len(rbm.weights)), np.full(rbm.n_hidden, 0.5), np.empty(0), 0)
     rng = np.random.default_rng([seed, Stream.PILOT_CHAINS])
     starts = _scattered_states(rbm, _N_PILOT_CHAINS, rng)
     if outdated is not None and outdated.hidden_states.shape[1] == rbm.n_hidden:
@@ -135,4 +135,4 @@ def summary_from_chains(
     states = rng.permutation(backend.to_numpy(chains.hidden) > 0)
     mean = rbm.visible_mean(states.astype(np.float64))
     hidden_mean = expit(rbm.hidden_logits(rbm.visible.draw(mean, rng))).mean(axis=0)
-    return DataSummary(mean.mean(axis=0), hidden_mean, states)
+    return DataSummary(mean.mean(axis=0), hidden_mean, states, 0)

@@ -73,7 +73,8 @@ def prior_states(annealer: Annealer) -> WeightedStates:
     n_steps = np.clip(_PRIOR_COST / annealer.cost(1, 1), *_PRIOR_STEPS_RANGE)
     samples = [covering_states(annealer, n_steps, _N_PRIOR_SEARCH_BATCHES)]
     rng = np.random.default_rng([annealer.seed, Stream.PRIOR_STATES])
-    n_states = np.clip(_PRIOR_COST_PER_ROW / annealer.rbm.weights.size, *_N_PRIOR_STATES_RANGE)
+    n_weights = max(annealer.rbm.weights.size, 1)  # Constant data leave no visible units.
+    n_states = np.clip(_PRIOR_COST_PER_ROW / n_weights, *_N_PRIOR_STATES_RANGE)
     while len(samples) * len(samples[0].hidden) < n_states:
         chains = annealer.burn_in(samples[-1].hidden, _N_STEPS_BETWEEN_STATES, rng)
         samples.append(samples[0]._replace(hidden=annealer.backend.to_numpy(chains.hidden) > 0))

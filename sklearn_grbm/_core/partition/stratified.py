@@ -5,7 +5,7 @@ Stratum c anneals n_c chains from its base q_c. A chain that ends at h has its w
 weights is then unbiased for Z, and the weighted states give each mode its true share.
 
 Any r is valid, but a good one lets each part of the model be counted by the chains that reach it.
-Each local stratum has a soft *region*, where ``q_c(h) ** sharpness`` is larger than the others'.
+Each local stratum has a soft *region*: the states where q_c(h) is about the largest of all.
 Global chains tend to have the most even weights, so they count the regions that they are seen to
 reach. Local chains count the rest.
 
@@ -13,6 +13,7 @@ A ``Plan`` is always made from an earlier run, as one made from its own chains w
 """
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -35,7 +36,8 @@ _GLOBAL_SHARE_RANGE = 0.2, 0.8  # Both kinds of chain are always needed, to chec
 
 # Regions that are too sharp only add noise, but ones that are too soft lose the mass of a mode. So
 # a plan takes twice the sharpness that best tells the chains' origins from their ends.
-_SHARPNESSES, _SHARPNESS_SAFETY = 0.05 * 2.0 ** np.arange(5), 2
+_SHARPNESSES, _SHARPNESS_SAFETY = 0.0125 * 2.0 ** np.arange(6), 2
+_STRAY_SHARE = 0.1  # Of chains may end anywhere, so that a few that do cannot soften all regions.
 
 # Global chains take over a region if they find half of the mass that local chains find there.
 # They lose it only on stronger evidence, as few local chains are then left to check them.
@@ -55,6 +57,7 @@ class Plan:
     reached: np.ndarray
     """The part (n_strata - 1,) of each local stratum's region that global chains count."""
     sharpness: float
+    """A region fades out where log q_c(h) trails the largest by ``1 / sharpness`` nats."""
     betas: np.ndarray
     """The schedule, from 0 to 1."""
 
@@ -75,8 +78,11 @@ class Plan:
         """Return the log of how far each state lies in each region (n_states, n_strata - 1)."""
         bias = self.strata.base.hidden_bias[1:]
         log_q = hidden @ bias.T - np.logaddexp(0, bias).sum(axis=1)
+        # The square ends a region quickly. A long tail would reach into other modes, and the mass
+        # that it claimed there would be lost, as its chains never get so far.
+        fading = (self.sharpness * (log_q.max(axis=1, keepdims=True) - log_q)) ** 2
         with np.errstate(divide="ignore"):  # A prior of 0 leaves the region to its neighbours.
-            return log_softmax(self.sharpness * log_q + np.log(prior), axis=1)
+            return log_softmax(np.log(prior) - fading, axis=1)
 
 
 @dataclass(frozen=True)
@@ -87,6 +93,11 @@ class Run:
     origins: np.ndarray
     """Each chain's stratum, of shape (n_chains,), in rising order. At least one is not 0."""
     chains: AnnealedChains
+
+    @property
+    def n_steps(self) -> int:
+        """Of all chains together."""
+        return len(self.origins) * len(self.plan.betas)
 
     @property
     def _counts(self) -> np.ndarray:
@@ -142,9 +153,15 @@ class Run:
         alone = self._with(reached=np.full(len(self.plan.reached), reached))
         return alone.estimate().stderr * np.sqrt(np.sum(self._is_global == reached))
 
+    def _log_chance_of_origins(self) -> float:
+        """Return how well the regions tell each local chain's stratum from its last state."""
+        log_strays = np.log(_STRAY_SHARE * self._counts[self.origins] / self._counts[1:].sum())
+        return float(np.logaddexp(self._log_own_region(), log_strays)[~self._is_global].sum())
+
+    @cached_property
     def refitted(self) -> Self:
-        """Refit ``sharpness`` and ``reached`` to these chains, which biases their estimate high."""
-        fits = [self._with(sharpness=value)._log_own_region().sum() for value in _SHARPNESSES]
+        """With ``sharpness`` and ``reached`` fitted to these chains, which biases them high."""
+        fits = [self._with(sharpness=value)._log_chance_of_origins() for value in _SHARPNESSES]
         run = self._with(sharpness=_SHARPNESS_SAFETY * _SHARPNESSES[np.argmax(fits)])
         log_masses = run._separate_log_weights()[:, None] + run._log_regions()
         by_global, by_local = (
@@ -157,7 +174,7 @@ class Run:
 
     def next_plan(self, n_betas: int) -> Plan:
         """Return a plan with more chains where the mass is, and more steps where it is hard."""
-        run = self.refitted()
+        run = self.refitted
         plan, last = run.plan, self.plan.allocation[1:]
         mass = run.states().weights @ np.exp(run._log_regions())
         need = _MASS_PART * mass + _LAST_PART * last / last.sum() + _SHARE_PART * plan.strata.share

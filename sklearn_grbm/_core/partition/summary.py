@@ -26,6 +26,8 @@ class DataSummary:
     """The mean (n_hidden,) of P(h = 1 | x)."""
     hidden_states: np.ndarray
     """Boolean draws (n_states, n_hidden) from P(h | x), for rows x in random order."""
+    n_rows: int
+    """How many rows those stand for; 0 if they are the model's own chains."""
 
     @classmethod
     def of(
@@ -36,23 +38,22 @@ class DataSummary:
         seed: int,
         n_states: int = N_SUMMARY_STATES,
     ) -> Self:
-        rng = np.random.default_rng(seed)
+        rng, n_rows = np.random.default_rng(seed), len(rows)
         rows = rows.sample(max(N_SUMMARY_ROWS, n_states), rng)
         sums = [expit(rbm.hidden_logits(chunk)).sum(axis=0) for chunk in rows.chunks()]
         mean = sum(sums, np.zeros(rbm.n_hidden)) / len(rows)
         chunks = rows.subset(np.arange(n_states) % len(rows)).chunks()
         chances = (expit(rbm.hidden_logits(chunk)) for chunk in chunks)
         states = [rng.random(chance.shape) < chance for chance in chances]
-        return cls(data_mean, mean, np.vstack([np.empty((0, rbm.n_hidden), bool), *states]))
+        return cls(data_mean, mean, np.vstack([np.empty((0, rbm.n_hidden), bool), *states]), n_rows)
 
-    def updated(
-        self, rbm: RBM, rows: Rows, data_mean: np.ndarray, seed: int, n_rows_seen: int
-    ) -> Self:
+    def updated(self, rbm: RBM, rows: Rows, data_mean: np.ndarray, seed: int) -> Self:
         """Mix in a stream's newest chunk, forgetting over N_SUMMARY_ROWS rows."""
-        share = min(len(rows) / min(n_rows_seen, N_SUMMARY_ROWS), 1)
-        replaced = np.random.default_rng(n_rows_seen).random(len(self.hidden_states)) < share
+        n_rows = self.n_rows + len(rows)
+        share = min(len(rows) / min(n_rows, N_SUMMARY_ROWS), 1)
+        replaced = np.random.default_rng(n_rows).random(len(self.hidden_states)) < share
         newer = self.of(rbm, rows, data_mean, seed, replaced.sum())
         hidden_mean = self.hidden_mean + share * (newer.hidden_mean - self.hidden_mean)
         states = self.hidden_states.copy()
         states[replaced] = newer.hidden_states
-        return type(self)(data_mean, hidden_mean, states)
+        return type(self)(data_mean, hidden_mean, states, n_rows)

@@ -8,14 +8,13 @@ chains are seen to stick or drift, annealed samples measure the masses, and two 
 """
 
 import math
+from contextlib import suppress
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
 from ..._backends import serial_blas
-from ..partition.annealing import Annealer
-from ..partition.exact import enumeration_cost, exact_states
+from ..partition.annealing import Annealer, step_cost
 from ..partition.probe import probe_chains
 from ..partition.sampling import covering_states
 from ..partition.shares import MIN_SHARE_ROWS, ShareGap, share_gap
@@ -25,19 +24,24 @@ from ..weighted import WeightedStates, pooled, systematic_sample
 from .epochs import Split, TrainingResult, train
 from .state import TrainingState
 from .tilt import MAX_TILTED_UNITS, TiltProblem
+from .trainer import DivergenceError
 from .training_set import TrainingSet
 
 _N_ROWS = 4000  # They give a cluster's share to 0.008.
 _TARGET_ESS = 800  # Effective chains that give it to 0.018.
+_MAX_COMPARED_SIZE = 2**22  # Numbers in the rows that are compared at the end: 32 MB.
 _N_CLUSTERS = 64  # Of the data, for annealing.
 _SETTLING_GAP = 0.05  # A gap in the shares that is worth more training.
 _SMALL_TILT = 0.5  # In ``TiltProblem.size``: a step that needs no check by a fresh sample.
 _NOISE_TILT = 4  # Noise alone seldom gives a tilt larger than this over the root of the ESS.
 
 # Effort is counted in steps of one chain, of which a row in a training batch costs about two.
+_STEPS_PER_ROW = 2
 # Samples may take a tenth of the training's time, or ten seconds if that is at most twice its time.
-_STEPS_PER_ROW, _TIME_SHARE_RANGE, _USUAL_COST = 2, (0.1, 2.0), 3e11
-_MIN_BUDGET = 1e5  # One sample with its scouting, however short the training was.
+_TIME_SHARE_RANGE, _USUAL_COST = (0.1, 2.0), 3e11
+# A user who sets the epochs has set the time, so then they get this share, or a second and a half.
+_SHARE_OF_SET_TIME, _CHEAP_COST = 0.4, 4.5e10
+_MIN_BUDGET = 1e5  # One sample with its scouting. A fit that cannot afford it is not balanced.
 # Samples start small, as a gross error shows at once. None takes so much that no others fit.
 _FIRST_EFFORT, _GROWTH, _MAX_BUDGET_SHARE = 3e4, 1.6, 0.3
 _SCOUTING_EFFORT, _N_SEARCH_BATCHES = 5e4, 2  # What each sample costs on top, with a short search.
@@ -52,28 +56,29 @@ _SETTLING_RATE, _SETTLING_GIBBS_STEPS = 0.3, 4
 _RESTARTED_SHARE = 0.1  # Of the chains, which settling moves to where the mass really is.
 
 
-class _Tilted(NamedTuple):
-    tilt: np.ndarray
-    gap: ShareGap
-    """What the last sample found of the shares."""
+def _budget(result: TrainingResult, data: TrainingSet, n_updates: int) -> float:
+    """Return the effort that samples may take after so many updates."""
+    training = _STEPS_PER_ROW * n_updates * min(result.settings.batch_size, len(data.rows))
+    cost, limits = step_cost(result.rbm), training * np.array(_TIME_SHARE_RANGE)
+    budget = max(float(np.clip(_USUAL_COST / cost, *limits)), _MIN_BUDGET)
+    if result.settings.finish_on_all_rows:  # The number of epochs is automatic.
+        return budget
+    return min(budget, max(_SHARE_OF_SET_TIME * training, _CHEAP_COST / cost))
 
 
 class _Balancer:
     """Samples one model under several tilts, within a budget, and pools the samples."""
 
-    def __init__(self, result: TrainingResult, data: TrainingSet, n_updates: int) -> None:
+    def __init__(self, result: TrainingResult, data: TrainingSet, budget: float) -> None:
         self._backend, self._rbm, self._data = result.settings.backend, result.rbm, data
         self._rng = np.random.default_rng(
             [result.state.seed, Stream.BALANCING, result.state.n_updates]
         )
         self.no_tilt = np.zeros(self._rbm.n_hidden)
         self.annealer = self._annealer(self.no_tilt)
-        n_rows = n_updates * min(result.settings.batch_size, len(data.rows))
-        limits = _STEPS_PER_ROW * n_rows * np.array(_TIME_SHARE_RANGE)
-        self._budget = max(np.clip(_USUAL_COST / self.annealer.cost(1, 1), *limits), _MIN_BUDGET)
+        self._budget = budget
         self._samples: list[WeightedStates] = []
         self._efforts: list[float] = []
-        self.budget_factor, self._has_heavy_modes = 1, False
 
     def _annealer(self, tilt: np.ndarray) -> Annealer:
         rbm, seed = self._rbm.tilted(tilt), int(self._rng.integers(2**31))
@@ -82,75 +87,80 @@ class _Balancer:
     @property
     def pool(self) -> WeightedStates:
         """All samples so far, as one sample of the model without a tilt."""
+        if not self._samples:
+            self._sample(self.no_tilt)
         return pooled(self._samples, np.array(self._efforts))
 
     def _next_effort(self) -> float:
         largest = max(_MAX_BUDGET_SHARE * self._budget, _FIRST_EFFORT)
         return min(_FIRST_EFFORT * _GROWTH ** len(self._efforts), largest)
 
-    def _is_done(self, tilt: np.ndarray) -> bool:
-        return self._is_spent() or self.pool.tilted(tilt).ess >= _TARGET_ESS
-
-    def _is_spent(self) -> bool:
+    def _is_spent(self, budget_factor: int) -> bool:
         spent = sum(self._efforts) + _SCOUTING_EFFORT * len(self._efforts)
-        return spent + self._next_effort() > self.budget_factor * self._budget
+        return spent + self._next_effort() > budget_factor * self._budget
 
-    def _gap(self, states: WeightedStates, annealer: Annealer) -> ShareGap:
-        # Training should match the rows' own shares, however few they are.
-        return share_gap(states, annealer.summary.hidden_states, _N_ROWS)
+    def _sample(self, tilt: np.ndarray, n_search_batches: int = _N_SEARCH_BATCHES) -> float:
+        """Add a sample of the tilted model to the pool, and return its estimate of log Z.
 
-    def _sample(self, tilt: np.ndarray) -> tuple[ShareGap, float]:
-        """Add a sample of the tilted model to the pool. Return its gap, and its log Z."""
-        annealer, effort = self._annealer(tilt), self._next_effort()
-        rbm = annealer.rbm
-        if enumeration_cost(rbm.visible, rbm.n_hidden) <= annealer.cost(1, _SCOUTING_EFFORT):
-            states = exact_states(rbm, _N_ROWS, self._rng)
-        else:
-            n_batches = _N_SEARCH_BATCHES * (_HEAVY_FACTOR if self._has_heavy_modes else 1)
-            states = covering_states(annealer, effort, n_batches)
+        It is annealed even if the model could be enumerated: exact draws would have no state in a
+        cluster with almost no mass, and so could not tell what tilt that cluster needs.
+        """
+        effort = self._next_effort()
+        states = covering_states(self._annealer(tilt), effort, n_search_batches)
         self._samples.append(states.tilted(-tilt))
         self._efforts.append(effort)
-        return self._gap(states, annealer), states.log_total
+        return states.log_total
 
-    def measured_gap(self) -> ShareGap:
+    def has_wrong_shares(self) -> bool:
         """Sample until the shares are plainly wrong, or are known as well as they can be."""
         while True:
             self._sample(self.no_tilt)
-            gap = self._gap(self.pool, self.annealer)
-            if gap.proven > _SETTLING_GAP or self._is_done(self.no_tilt):
-                return gap
+            # Training should match the rows' own shares, however few they are.
+            pool, data_states = self.pool, self.annealer.summary.hidden_states
+            if share_gap(pool.hidden, pool.weights, data_states, _N_ROWS).proven > _SETTLING_GAP:
+                return True
+            if self._is_spent(budget_factor=1) or pool.ess >= _TARGET_ESS:
+                return False
 
-    def best_tilt(self) -> _Tilted:
+    def best_tilt(self, budget_factor: int) -> np.ndarray:
         """Improve the tilt, with a fresh sample after each large step."""
         rows = self._data.rows.sample(_N_ROWS, self._rng)
         problem = TiltProblem(np.vstack([*map(self._rbm.hidden_logits, rows.chunks())]))
-        if not self._samples:
-            self._sample(self.no_tilt)
-        tilt, gap = self.no_tilt, self._gap(self.pool, self.annealer)
-        checked = [(_Tilted(tilt, gap), self.pool.log_total)]
+        tilts, log_zs, has_heavy_modes = [self.no_tilt], [self.pool.log_total], False
         while True:
-            improved = problem.improved(tilt, self.pool, cut_heavy_modes=True)
-            self._has_heavy_modes |= problem.size(improved) > _LARGE_TILT
-            if self._has_heavy_modes:
-                self.budget_factor = _HEAVY_FACTOR
-            else:
-                improved = problem.improved(tilt, self.pool, cut_heavy_modes=False)
-            if problem.size(improved - tilt) < _SMALL_TILT and self._is_done(improved):
-                noise = _NOISE_TILT / np.sqrt(self.pool.tilted(improved).ess)
-                is_noise = problem.size(improved) < noise
-                return checked[0][0] if is_noise else _Tilted(improved, gap)
-            if self._is_spent():
-                break
-            tilt = improved
-            gap, log_z = self._sample(tilt)
-            checked.append((_Tilted(tilt, gap), log_z))
+            improved = problem.improved(tilts[-1], self.pool, cut_heavy_modes=True)
+            has_heavy_modes |= problem.size(improved) > _LARGE_TILT
+            if not has_heavy_modes:
+                improved = problem.improved(tilts[-1], self.pool, cut_heavy_modes=False)
+            is_spent = self._is_spent(_HEAVY_FACTOR if has_heavy_modes else budget_factor)
+            ess = self.pool.tilted(improved).ess
+            if problem.size(improved - tilts[-1]) < _SMALL_TILT and (is_spent or ess > _TARGET_ESS):
+                is_noise = problem.size(improved) < _NOISE_TILT / np.sqrt(ess)
+                tilts, log_zs = [self.no_tilt, improved], [log_zs[0], -np.inf]
+                return self.no_tilt if is_noise else self._likeliest(problem, tilts, log_zs)
+            if is_spent:
+                return self._likeliest(problem, tilts, log_zs)
+            n_search_batches = _N_SEARCH_BATCHES * (_HEAVY_FACTOR if has_heavy_modes else 1)
+            tilts.append(improved)
+            log_zs.append(self._sample(improved, n_search_batches))
 
-        # The steps did not converge, so take the likeliest tilt that a sample has checked.
-        # Estimates of log Z err low, so the larger of the two is the better one.
-        def log_likelihood(tilt: np.ndarray, log_z: float) -> float:
-            return problem.data_term(tilt) - max(log_z, self.pool.tilted(tilt).log_total)
+    def _likeliest(
+        self, problem: TiltProblem, tilts: list[np.ndarray], log_zs: list[float]
+    ) -> np.ndarray:
+        """Choose by each tilt's own log Z or the pool's, whichever is larger, as both err low."""
+        from_pool = [self.pool.tilted(tilt).log_total for tilt in tilts]
+        data_terms = [problem.data_term(tilt) for tilt in tilts]
+        return tilts[np.argmax(data_terms - np.maximum(log_zs, from_pool))]
 
-        return max(checked, key=lambda check: log_likelihood(check[0].tilt, check[1]))[0]
+    def visible_gap(self, tilt: np.ndarray) -> ShareGap:
+        """Compare drawn rows with the data's. That also shows clusters which the model merged."""
+        n_rows = np.clip(_MAX_COMPARED_SIZE // (len(self._data.mean) + 1), MIN_SHARE_ROWS, _N_ROWS)
+        states = self.pool.tilted(tilt)
+        chosen = systematic_sample(states.weights, n_rows, self._rng.random())
+        distinct, counts = np.unique(chosen, return_counts=True)
+        means = self._rbm.visible_mean(1.0 * states.hidden[distinct])
+        rows = np.vstack([*self._data.rows.sample(n_rows, self._rng).chunks()])
+        return share_gap(self._rbm.visible.draw(means, self._rng), counts / n_rows, rows, len(rows))
 
 
 def _settled(
@@ -173,23 +183,27 @@ def _settled(
         jumps=True,
     )
     settled = train(slower, replace(data, rows=rows), start)
-    return settled._replace(settings=settings, history=result.history, stopping=result.stopping)
+    return settled._replace(settings=settings, history=result.history)
 
 
 def _balanced(result: TrainingResult, data: TrainingSet, n_updates: int) -> TrainingResult:
-    balancer = _Balancer(result, data, n_updates)
+    if (budget := _budget(result, data, n_updates)) < _MIN_BUDGET:
+        return result
+    balancer, budget_factor = _Balancer(result, data, budget), 1
     if not any(probe_chains(balancer.annealer)):
         return result
-    if balancer.measured_gap().proven > _SETTLING_GAP:
-        result = _settled(result, data, n_updates, balancer.pool)
-        balancer = _Balancer(result, data, n_updates)
+    if result.state.chains is None:  # An exact gradient leaves nothing to mend, only to report.
+        return result._replace(gap=balancer.visible_gap(balancer.no_tilt))
+    may_tilt = result.rbm.n_hidden <= MAX_TILTED_UNITS
+    if balancer.has_wrong_shares():
+        with suppress(DivergenceError):  # Then a tilt must mend the model as it was.
+            result = _settled(result, data, n_updates, balancer.pool)
+        balancer, budget_factor = _Balancer(result, data, budget), _SETTLED_FACTOR
         # Jumps that succeed weigh the modes more precisely than annealing does.
-        if result.jumps_succeed and (gap := balancer.measured_gap()).proven <= _SETTLING_GAP:
-            return result._replace(gap=gap)
-        balancer.budget_factor = _SETTLED_FACTOR
-    if result.rbm.n_hidden > MAX_TILTED_UNITS:
-        return result._replace(gap=balancer.measured_gap())
-    tilt, gap = balancer.best_tilt()
+        if result.jumps_succeed:
+            may_tilt &= balancer.has_wrong_shares()
+    tilt = balancer.best_tilt(budget_factor) if may_tilt else balancer.no_tilt
+    gap = balancer.visible_gap(tilt)
     return result._replace(rbm=result.rbm.tilted(tilt), state=result.state.tilted(tilt), gap=gap)
 
 
@@ -198,6 +212,8 @@ def train_and_balance(
 ) -> TrainingResult:
     """Train as ``train`` does, and then balance the modes if the settings ask for that."""
     result = train(settings, data, state, split)
+    # It holds the rows, which a worker must not send back with its result.
+    stopping, result = result.stopping, result._replace(stopping=None)
     if not settings.balance_modes:
         return result
     seen = replace(data, rows=split.train) if split and not settings.finish_on_all_rows else data
@@ -205,6 +221,6 @@ def train_and_balance(
     if n_updates and len(seen.rows) >= MIN_SHARE_ROWS and not result.failed_early:
         with serial_blas():
             result = _balanced(result, seen, n_updates)
-    if result.stopping and result.stopping.was_too_lenient(result.rbm):
+    if stopping and stopping.was_too_lenient(result.rbm):
         return train_and_balance(replace(settings, excuses_imbalance=False), data, state, split)
     return result

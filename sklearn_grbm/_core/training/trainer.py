@@ -53,7 +53,10 @@ class Trainer:
         correction = self.parametrization.correction
         self.optimizer = OPTIMIZERS[settings.optimizer](context, self.gradient, correction)
 
-        self.jumps = Jumps(self.model, self.principle.chains) if settings.jumps else None
+        self.jumps = None
+        if settings.jumps and (chains := self.principle.chains) is not None:
+            # Parallel tempering has more chains, but only the first ones sample the model itself.
+            self.jumps = Jumps(self.model, chains[: settings.n_chains])
 
         self._average_rate = backend.zeros(1)
         self._max_norm = backend.zeros(rbm.n_hidden) + (settings.max_update_norm or 0)
