@@ -68,7 +68,7 @@ _PARAMETERS = """
     ais_tol : float or "auto", default="auto"
         The standard error of log Z, in nats, that AIS aims at and past which it warns. ``"auto"``
         is 0.4% of the model's gain over independent columns, and at least 0.1; it allows about 10
-        seconds. A number allows 50 times as long.
+        seconds. A smaller number allows 50 times as long.
     device : str, default="cpu"
         Where to train, transform, anneal and sample. ``"cuda"`` or ``"cuda:N"`` is a GPU, through
         PyTorch, and ``"torch:cpu"`` runs that code on the CPU. Input, output and the fitted
