@@ -10,7 +10,7 @@ keeps the best of several starts.
 import matplotlib.pyplot as plt
 import numpy as np
 
-from sklearn_grbm import GaussianBinaryRBM, ICADensity, compare_with_fastica, datasets
+from sklearn_grbm import GaussianBinaryRBM, ICADensity, analysis, compare_with_fastica, datasets
 
 mixture = datasets.make_laplace_mixture(20_000, random_state=0)
 X_train, X_test = np.split(mixture.data, 2)
@@ -44,4 +44,25 @@ for ax, (name, log_density) in zip(axes, densities.items(), strict=True):
 origin = rbm.intercept_visible_
 for mean in rbm.inverse_transform(np.eye(4)):
     axes[-1].annotate("", mean, origin, arrowprops={"color": "tab:red", "arrowstyle": "->"})
+
+# %%
+# ``separate_sources`` merges the filters that lie on one axis, and gives signals as FastICA does.
+# Here three sensors each pick up three waves. The order and signs of the results are arbitrary,
+# and FastICA's are the cleaner.
+rng, time = np.random.default_rng(0), np.linspace(0, 80, 10_000)
+waves = np.column_stack([np.sin(2 * time), np.sign(np.sin(3 * time)), 2 * (time % 1) - 1])
+waves += rng.normal(scale=0.15, size=waves.shape)
+sensors = waves @ rng.uniform(0.5, 1.5, size=(3, 3))
+rbm = GaussianBinaryRBM(8, whiten="zca", init="random", max_iter=30, random_state=0).fit(sensors)
+signals = {
+    "sensors": sensors,
+    "true sources": waves,
+    "Gaussian RBM": analysis.separate_sources(rbm, sensors, n_sources=3).sources,
+    "FastICA": ICADensity(random_state=0).fit_transform(sensors),
+}
+_, axes = plt.subplots(3, 4, figsize=(10, 3.7), sharex=True, layout="constrained")
+for column, (name, values) in zip(axes.T, signals.items(), strict=True):
+    column[0].set_title(name)
+    for ax, signal in zip(column, values.T, strict=True):
+        ax.plot(time[:800], signal[:800], linewidth=0.6)
 plt.show()

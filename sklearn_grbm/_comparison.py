@@ -13,13 +13,14 @@ from sklearn.base import clone
 from sklearn.mixture import GaussianMixture
 from sklearn.utils.parallel import Parallel, delayed
 
-from ._core.data.rows import Matrix, map_rows
+from ._core.data.rows import Matrix
 from ._core.data.whitening import Whitening
 from ._estimator import validation
 from ._estimator.validation import COUNT, N_JOBS, check_rows, check_value, draw_seed
 from ._gaussian import GaussianBinaryRBM
-from ._ica import ICADensity, scores_in_user_units, whitened
+from ._ica import ICADensity, scores_in_user_units, standard_normal, whitened
 from ._whitening import Whitener
+from .analysis._sources import weighted_filters
 from .metrics import _check_mixing, recovery_error
 
 # The table's numeric columns, each with its printed heading and its number of decimals.
@@ -66,10 +67,6 @@ class Comparison(dict[str, np.ndarray]):
         return "\n".join([title, *lines, f"Best on the test rows: {best}, {lead}."])
 
 
-def _standard_normal(white: np.ndarray) -> np.ndarray:
-    return -(white**2 + np.log(2 * np.pi)).sum(axis=1) / 2
-
-
 def _fitted_models(
     X: Matrix, rbm: GaussianBinaryRBM, n_gaussians: int, seed: int
 ) -> Iterator[tuple[str, _Scorer, float, Callable[[], np.ndarray] | None]]:
@@ -77,12 +74,7 @@ def _fitted_models(
     start = perf_counter()
     rbm = clone(rbm).set_params(random_state=seed).fit(X)
     seconds = perf_counter() - start
-
-    def weighted_filters() -> np.ndarray:
-        """Scale each filter by the standard deviation of its unit, so idle units count less."""
-        return rbm.components_ * map_rows(rbm._encoder(), X, np.float64).std(0)[:, None]
-
-    yield _RBM, rbm.score_samples, seconds, weighted_filters
+    yield _RBM, rbm.score_samples, seconds, partial(weighted_filters, rbm, X)
 
     start = perf_counter()
     ica = ICADensity(random_state=seed).fit(X)
@@ -94,7 +86,7 @@ def _fitted_models(
     start = perf_counter()
     whitening, white = whitened(X)
     seconds = perf_counter() - start
-    yield "Gaussian", partial(scores_in_user_units, _standard_normal, whitening), seconds, None
+    yield "Gaussian", partial(scores_in_user_units, standard_normal, whitening), seconds, None
 
     start = perf_counter()
     mixture = GaussianMixture(n_gaussians, random_state=seed).fit(white)

@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from ._core.data.moments import Moments
 from ._core.data.rows import Matrix, RowFunction, chunks, map_rows
-from ._core.data.whitening import Whitening, fit_whitening
+from ._core.data.whitening import Whitening, fit_leading_whitening
 from ._estimator import validation
 from ._estimator.scoring import score_rows
 from ._estimator.transformer import Transformer
@@ -21,9 +21,10 @@ _FINEST_FLOAT32_TOLERANCE = 1e-5  # FastICA may never reach a smaller `tol` in f
 _MAX_SINGULAR_VALUE_ERROR = 0.01  # Those of a rotation are 1; rounding alone moves them far less.
 
 
-def whitened(X: Matrix) -> tuple[Whitening, np.ndarray]:
+def whitened(X: Matrix, n_leading: int | None = None) -> tuple[Whitening, np.ndarray]:
     """Fit the ZCA map that every model uses, and return it with the white rows (n_rows, rank)."""
-    whitening = fit_whitening(Moments.of(chunks(X), X.shape[1], full=True), "zca")
+    moments = Moments.of(chunks(X), X.shape[1], full=True)
+    whitening = fit_leading_whitening(moments, "zca", n_leading)
     return whitening, map_rows(whitening.forward, X, np.float64)
 
 
@@ -54,6 +55,11 @@ def rotation_for_init(white: np.ndarray, seed: int) -> np.ndarray:
         return _fastica_rotation(white, random_state=seed)[0]
 
 
+def standard_normal(white: np.ndarray) -> np.ndarray:
+    """Return the log-density (n_rows,) of white rows under one Gaussian."""
+    return -(white**2 + np.log(2 * np.pi)).sum(axis=1) / 2
+
+
 def scores_in_user_units(log_density: RowFunction, whitening: Whitening, X: Matrix) -> np.ndarray:
     """Score the rows of X over all their columns, given a log-density of white rows."""
 
@@ -67,9 +73,9 @@ def scores_in_user_units(log_density: RowFunction, whitening: Whitening, X: Matr
 class ICADensity(Transformer):
     """FastICA with a normalised density, in the user's units, to compare with an RBM's.
 
-    There is one source for each direction in which the training rows vary. As in
-    ``GaussianBinaryRBM``, the other directions get a Gaussian with a standard deviation of 0.001
-    times the columns' own.
+    By default there is one source for each direction in which the training rows vary. As in
+    ``GaussianBinaryRBM``, directions in which they do not get a Gaussian with a standard deviation
+    of 0.001 times the columns' own.
 
     Parameters
     ----------
@@ -77,6 +83,10 @@ class ICADensity(Transformer):
         The density of each unit-variance source. ``"logcosh"`` is ``1 / (2 cosh(s) ** 2)``, as in
         Eq. 34 of Melchior et al. ``"laplace"`` fits a scale to each source, and suits sparse
         sources better. The filters are the same for both.
+    n_components : int or None, default=None
+        The number of sources, which are sought among so many of the largest principal components,
+        as in ``FastICA``. The density still covers all columns: each of the other components gets
+        a Gaussian of its own variance.
     max_iter : int, default=200
         The maximum iterations of FastICA, which warns if they do not suffice.
     tol : float, default=1e-4
@@ -113,6 +123,7 @@ class ICADensity(Transformer):
 
     _rules: ClassVar[dict[str, Rule]] = {
         "density": ("logcosh", "laplace"),
+        "n_components": (None, COUNT),
         "max_iter": (COUNT,),
         "tol": (POSITIVE,),
     }
@@ -121,11 +132,13 @@ class ICADensity(Transformer):
         self,
         density: str = "logcosh",
         *,
+        n_components: int | None = None,
         max_iter: int = 200,
         tol: float = 1e-4,
         random_state: Any = None,
     ) -> None:
         self.density = density
+        self.n_components = n_components
         self.max_iter = max_iter
         self.tol = tol
         self.random_state = random_state
@@ -147,8 +160,11 @@ class ICADensity(Transformer):
         """
         check_parameters(self, self._rules)
         seed = validation.draw_seed(self.random_state)
-        whitening, white = whitened(check_rows(self, X, reset=True, ensure_min_samples=2))
-        self._rotation, self.n_iter_ = self._unmix(white, seed)
+        rows = check_rows(self, X, reset=True, ensure_min_samples=2)
+        whitening, white = whitened(rows, self.n_components)
+        n_sources = validation.limit_to_rank(self.n_components, white.shape[1])
+        rotation, self.n_iter_ = self._unmix(white[:, :n_sources], seed)
+        self._rotation = np.pad(rotation, ((0, 0), (0, white.shape[1] - n_sources)))
         self._whitening, self.mean_ = whitening, whitening.mean
         self.components_ = whitening.filters_backward(self._rotation)
         self.mixing_ = whitening.linear_part().backward(self._rotation).T
@@ -199,8 +215,10 @@ class ICADensity(Transformer):
     def _white_log_density(self, white: np.ndarray) -> np.ndarray:
         size = np.abs(white @ self._rotation.T)
         if self.density == "laplace":
-            return -(size / self.laplace_scale_ + np.log(2 * self.laplace_scale_)).sum(axis=1)
-        return (np.log(2) - 2 * size - 2 * np.log1p(np.exp(-2 * size))).sum(axis=1)
+            of_sources = -(size / self.laplace_scale_ + np.log(2 * self.laplace_scale_))
+        else:
+            of_sources = np.log(2) - 2 * size - 2 * np.log1p(np.exp(-2 * size))
+        return of_sources.sum(axis=1) + standard_normal(white[:, len(self._rotation) :])
 
     def score_samples(self, X: ArrayLike) -> np.ndarray:
         """Compute the normalised log-density of each row, in nats and in the user's units.

@@ -8,9 +8,15 @@ from sklearn.utils.validation import check_is_fitted
 
 from ._core.data.moments import Moments
 from ._core.data.rows import chunks, map_rows
-from ._core.data.whitening import Whitening, fit_whitening
+from ._core.data.whitening import Whitening, fit_leading_whitening
 from ._estimator.transformer import Transformer
-from ._estimator.validation import check_parameters, check_rows, check_transformed
+from ._estimator.validation import (
+    COUNT,
+    check_parameters,
+    check_rows,
+    check_transformed,
+    limit_to_rank,
+)
 
 
 class Whitener(Transformer):
@@ -25,6 +31,9 @@ class Whitener(Transformer):
         ``"zca"`` stays as close to the input columns as whitening can. ``"pca"`` gives principal
         components, largest first. ``"standardize"`` scales each column, leaves the correlations
         alone and forms no square matrix.
+    n_components : int or None, default=None
+        Keep only the span of so many principal components, the largest in the user's units, as
+        ``PCA`` does. None keeps every direction that is not empty. Not for ``"standardize"``.
 
     Attributes
     ----------
@@ -36,7 +45,7 @@ class Whitener(Transformer):
         The number of directions kept.
     log_det_ : float
         The log of the map's Jacobian, to be added to a log-density of the output. Empty
-        directions count with their standardisation alone.
+        directions count with their standardisation alone, and dropped components not at all.
     n_features_in_ : int
         The number of columns seen in ``fit``.
     feature_names_in_ : ndarray of shape (n_features_in_,)
@@ -51,34 +60,50 @@ class Whitener(Transformer):
     2
     """
 
-    def __init__(self, method: str = "zca") -> None:
+    def __init__(self, method: str = "zca", *, n_components: int | None = None) -> None:
         self.method = method
+        self.n_components = n_components
 
     def fit(self, X: ArrayLike, y: Any = None) -> Self:
         """Learn the map from the rows of ``X``, and return ``self``. ``y`` is ignored."""
-        check_parameters(self, {"method": ("zca", "pca", "standardize")})
+        rules = {"method": ("zca", "pca", "standardize"), "n_components": (None, COUNT)}
+        check_parameters(self, rules)
+        if self.method == "standardize" and self.n_components is not None:
+            raise ValueError(
+                "method='standardize' finds no principal components to keep. Use method='pca' or "
+                "'zca', or leave n_components None."
+            )
         X = check_rows(self, X, reset=True, ensure_min_samples=2)
         moments = Moments.of(chunks(X), X.shape[1], full=self.method != "standardize")
-        return self._set_whitening(fit_whitening(moments, self.method))
+        whitening = fit_leading_whitening(moments, self.method, self.n_components)
+        return self._set_whitening(whitening)
 
     def _set_whitening(self, whitening: Whitening) -> Self:
         self._whitening, self.mean_, self.log_det_ = whitening, whitening.mean, whitening.log_det
         self.n_features_in_ = len(whitening.mean)
-        self.rank_ = self._n_features_out = len(whitening.columns)
+        rank = len(whitening.columns)
+        self.rank_ = self._n_features_out = limit_to_rank(self.n_components, rank)
+        if self.rank_ < rank:
+            dropped = np.eye(rank)[self.rank_ :]
+            stds = np.linalg.norm(whitening.linear_part().backward(dropped), axis=1)
+            self.log_det_ += float(np.log(stds).sum())
         return self
 
     @property
     def components_(self) -> np.ndarray:
         """The whitening filters, one in each row."""
         check_is_fitted(self)
-        return self._whitening.filters_backward(np.eye(self.rank_))
+        return self._whitening.filters_backward(np.eye(self.rank_, len(self._whitening.columns)))
 
     def transform(self, X: ArrayLike) -> np.ndarray:
         """Whiten the rows of ``X``, giving an array of shape (n_samples, rank_)."""
         check_is_fitted(self)
-        return map_rows(self._whitening.forward, check_rows(self, X, reset=False))
+        rows = check_rows(self, X, reset=False)
+        return map_rows(lambda chunk: self._whitening.forward(chunk)[:, : self.rank_], rows)
 
     def inverse_transform(self, X: ArrayLike) -> np.ndarray:
         """Map whitened rows, of shape (n_samples, rank_), back to the original columns."""
         check_is_fitted(self)
-        return map_rows(self._whitening.backward, check_transformed(X, self.rank_, "directions"))
+        white = check_transformed(X, self.rank_, "directions")
+        padding = (0, 0), (0, len(self._whitening.columns) - self.rank_)  # For dropped components.
+        return map_rows(lambda chunk: self._whitening.backward(np.pad(chunk, padding)), white)

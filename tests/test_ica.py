@@ -5,10 +5,12 @@ import pickle
 import numpy as np
 import pytest
 from scipy import stats
+from sklearn.decomposition import PCA
 from sklearn.utils import estimator_checks
 
 from sklearn_grbm import ICADensity, amari_error
 from sklearn_grbm.datasets import make_laplace_mixture
+from sklearn_grbm.metrics import recovery_error
 
 MIXTURE = make_laplace_mixture(8000, whiten=False, random_state=0)
 X = MIXTURE.data
@@ -88,3 +90,27 @@ def test_far_rows_bad_input_and_pickles():
         ica.inverse_transform(np.ones((1, 3)))
     with pytest.raises(ValueError, match="density must be 'logcosh' or 'laplace'"):
         ICADensity("cauchy").fit(X)
+
+
+def test_n_components_finds_the_leading_sources_and_scores_all_columns():
+    rng = np.random.default_rng(0)
+    mixing = rng.normal(size=(5, 2)) * 5
+    noise = rng.normal(size=(4000, 5)) * [0.1, 0.2, 0.3, 0.1, 0.5]
+    rows = rng.laplace(size=(4000, 2)) @ mixing.T + noise + 7
+    ica, pca = ICADensity("laplace", n_components=2, random_state=0).fit(rows), PCA().fit(rows)
+    sources, (leading, rest) = ica.transform(rows), np.hsplit(pca.transform(rows), [2])
+    assert recovery_error(ica.components_, mixing) < 0.05
+    projected = leading @ pca.components_[:2] + pca.mean_
+    np.testing.assert_allclose(ica.inverse_transform(sources), projected)
+    expected = (
+        stats.laplace.logpdf(sources, scale=ica.laplace_scale_).sum(axis=1)
+        + np.linalg.slogdet(ica.components_ @ pca.components_[:2].T)[1]
+        + stats.norm.logpdf(rest, scale=rest.std(axis=0)).sum(axis=1)
+    )
+    np.testing.assert_allclose(ica.score_samples(rows), expected)
+
+
+def test_too_many_components_give_one_for_each_direction():
+    with pytest.warns(UserWarning, match="varies in only 2 direction"):
+        ica = ICADensity(n_components=3, random_state=0).fit(TRAIN)
+    assert ica.score(TEST) == ICADensity(random_state=0).fit(TRAIN).score(TEST)

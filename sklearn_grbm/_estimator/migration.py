@@ -15,6 +15,8 @@ _RBM_BEHAVIOUR = {"balance_modes": False, "ais_tol": "auto"}
 FORMAT_1_BEHAVIOUR: dict[str, State] = {
     "GaussianBinaryRBM": _RBM_BEHAVIOUR,
     "BernoulliRBMInductive": _RBM_BEHAVIOUR,
+    "ICADensity": {"n_components": None},
+    "Whitener": {"n_components": None},
 }
 """By class name: for each parameter added since, the value under which a model acts as it did.
 

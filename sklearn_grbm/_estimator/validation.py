@@ -13,6 +13,7 @@ from sklearn.utils import check_array, check_random_state
 from sklearn.utils.validation import validate_data
 
 from .._core.data.rows import Matrix
+from .._warnings import warn
 
 
 @dataclass(frozen=True)
@@ -145,3 +146,13 @@ def check_finite(name: str, values: ArrayLike, shape: tuple[int, ...] | None) ->
 def check_per_column(name: str, values: ArrayLike, n_columns: int) -> np.ndarray:
     """Return a finite vector (n_columns,), given one or a single number for all columns."""
     return check_finite(name, values, (n_columns,) if np.ndim(values) else ()) + np.zeros(n_columns)
+
+
+def limit_to_rank(n_components: int | None, rank: int) -> int:
+    """Return ``n_components``, or the data's rank if that is None or, with a warning, too large."""
+    if n_components is not None and n_components > rank:
+        warn(
+            f"n_components={n_components}, but X varies in only {rank} direction(s), so there are "
+            f"{rank} components. Lower n_components, or leave it None."
+        )
+    return min(int(n_components or rank), rank)

@@ -10,14 +10,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import expit
 from sklearn.utils import Bunch
-from sklearn.utils.validation import check_is_fitted
 
 from .._core.data.rows import chunks, map_rows
 from .._core.data.whitening import VARIANCE_FLOOR
 from .._estimator.base import BaseRBM
 from .._estimator.validation import Number, check_value, draw_seed
 from .._gaussian import GaussianBinaryRBM
+from ._checks import check_rbm
 from ._gabor import fit_gabors
+from ._sources import separate_sources
 
 __all__ = [
     "active_unit_histogram",
@@ -26,21 +27,12 @@ __all__ = [
     "log_experts",
     "mixture_components",
     "novelty",
+    "separate_sources",
     "weight_by_active_units",
 ]
 
 _MAX_STATES = 2**21  # Listing this many mixture components takes seconds.
 _MAX_SIZE = 2**26  # Numbers in their states and means: 512 MB.
-
-
-def _check_rbm(rbm: Any, kind: type = BaseRBM) -> None:
-    if not isinstance(rbm, kind):
-        expected = "GaussianBinaryRBM" + " or BernoulliRBMInductive" * (kind is BaseRBM)
-        raise TypeError(
-            f"rbm must be a {expected}; got {type(rbm).__name__}. From a pipeline or a search, "
-            "pass the fitted RBM itself."
-        )
-    check_is_fitted(rbm)
 
 
 def _components_by_order(
@@ -99,7 +91,7 @@ def mixture_components(rbm: GaussianBinaryRBM, max_active: int | None = None) ->
     >>> mixture.means.ravel(), mixture.weights
     (array([0., 2.]), array([0.5, 0.5]))
     """
-    _check_rbm(rbm, GaussianBinaryRBM)
+    check_rbm(rbm, GaussianBinaryRBM)
     n_hidden, n_features = rbm.components_.shape
     max_states = min(_MAX_STATES, max(_MAX_SIZE // (n_hidden + n_features), n_hidden + 1))
     states, weights = [], []
@@ -144,7 +136,7 @@ def weight_by_active_units(rbm: GaussianBinaryRBM, max_active: int | None = None
     >>> analysis.weight_by_active_units(rbm)
     array([0.25, 0.5 , 0.25])
     """
-    _check_rbm(rbm, GaussianBinaryRBM)
+    check_rbm(rbm, GaussianBinaryRBM)
     orders = _components_by_order(rbm, max_active, _MAX_STATES)
     return np.array([weights.sum() for _, weights in orders])
 
@@ -174,7 +166,7 @@ def log_experts(rbm: BaseRBM, X: ArrayLike) -> np.ndarray:
     >>> analysis.log_experts(rbm, [[3.0, 0.0]]).round(2)
     array([[ 1.77, -2.12]])
     """
-    _check_rbm(rbm)
+    check_rbm(rbm)
     rows, mapped = rbm._check_input(X), rbm._mapped_rbm()
 
     def on_chunk(chunk: np.ndarray) -> np.ndarray:
@@ -210,7 +202,7 @@ def active_unit_histogram(rbm: BaseRBM, X: ArrayLike, *, random_state: Any = Non
     >>> analysis.active_unit_histogram(rbm, [[0, 0], [1, 0], [0, 1]], random_state=0)
     array([1, 2, 0])
     """
-    _check_rbm(rbm)
+    check_rbm(rbm)
     rows, rng = rbm._check_input(X), np.random.default_rng(draw_seed(random_state))
     encode = rbm._encoder()
 
@@ -267,7 +259,7 @@ def denoising_error(rbm: BaseRBM, X: ArrayLike, noise: float, *, random_state: A
     >>> analysis.denoising_error(blank, [[0, 1], [1, 1]], 0.2, random_state=0)
     0.25
     """
-    _check_rbm(rbm)
+    check_rbm(rbm)
     errors = []
     for clean, noisy in _clean_and_noisy(rbm, X, noise, random_state):
         restored = rbm.inverse_transform(expit(_logits(rbm, noisy)))
@@ -306,7 +298,7 @@ def novelty(rbm: BaseRBM, X: ArrayLike, noise: float, *, random_state: Any = Non
     >>> round(analysis.novelty(likes_ones, np.ones((1000, 2)), 0.5, random_state=0))
     2
     """
-    _check_rbm(rbm)
+    check_rbm(rbm)
     mapped = rbm._mapped_rbm()
     rises = [
         mapped.free_energy(noisy) - mapped.free_energy(clean)

@@ -96,6 +96,16 @@ class Whitening(DataMap):
         return noise - self._to_standardized(self.forward(noise + self.mean)) * self.scale
 
 
+def _independent_columns(axes: np.ndarray) -> np.ndarray:
+    """Return the n_axes data columns that best span ``axes`` (n_features, n_axes)."""
+    return np.sort(linalg.qr(axes.T, mode="r", pivoting=True)[1][: axes.shape[1]])
+
+
+def _nearest_rotation(matrix: np.ndarray) -> np.ndarray:
+    left, _, right = np.linalg.svd(matrix)
+    return left @ right
+
+
 def fit_whitening(moments: Moments, method: str, prefer: np.ndarray | None = None) -> Whitening:
     """Make the map for ``method``: "standardize", "pca" or "zca".
 
@@ -122,14 +132,32 @@ def fit_whitening(moments: Moments, method: str, prefer: np.ndarray | None = Non
     elif prefer is not None and len(prefer) == rank:
         columns = prefer
     else:
-        columns = np.sort(linalg.qr(basis.T, mode="r", pivoting=True)[1][:rank])
+        columns = _independent_columns(basis)
 
     axes_in_user_units = basis * lengths * scale[:, None]
     if method == "zca":
-        left, _, right = np.linalg.svd(axes_in_user_units[columns])
-        rotation = left @ right
+        rotation = _nearest_rotation(axes_in_user_units[columns])
     else:  # Each principal component gets the sign that makes its largest entry positive.
         left, _, right = np.linalg.svd(axes_in_user_units, full_matrices=False)
         rotation = right * np.sign(left[np.abs(left).argmax(axis=0), np.arange(rank)])[:, None]
     matrix, inverse = rotation @ (basis / lengths).T, basis * lengths @ rotation.T
     return Whitening(mean, scale, columns, matrix, inverse, -float(np.log(lengths).sum()))
+
+
+def fit_leading_whitening(moments: Moments, method: str, n_leading: int | None) -> Whitening:
+    """Make a map whose first ``n_leading`` outputs span the largest principal components.
+
+    ``method`` says how those outputs are rotated. The others are the remaining components.
+    """
+    if n_leading is None:
+        return fit_whitening(moments, method)
+    pca = fit_whitening(moments, "pca")
+    rank = len(pca.columns)
+    if method == "pca" or pca.matrix is None or pca.inverse is None:
+        return pca
+    if n_leading >= rank:
+        return fit_whitening(moments, method)
+    axes = pca.linear_part().backward(np.eye(n_leading, rank)).T
+    leading = _nearest_rotation(axes[_independent_columns(axes)])
+    rotation = linalg.block_diag(leading, np.eye(rank - n_leading))
+    return replace(pca, matrix=rotation @ pca.matrix, inverse=pca.inverse @ rotation.T)

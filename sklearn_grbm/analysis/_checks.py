@@ -1,0 +1,17 @@
+"""The check of the model that an analysis is given."""
+
+from typing import Any
+
+from sklearn.utils.validation import check_is_fitted
+
+from .._estimator.base import BaseRBM
+
+
+def check_rbm(rbm: Any, kind: type = BaseRBM) -> None:
+    if not isinstance(rbm, kind):
+        expected = "GaussianBinaryRBM" + " or BernoulliRBMInductive" * (kind is BaseRBM)
+        raise TypeError(
+            f"rbm must be a {expected}; got {type(rbm).__name__}. From a pipeline or a search, "
+            "pass the fitted RBM itself."
+        )
+    check_is_fitted(rbm)
