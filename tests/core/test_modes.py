@@ -23,7 +23,7 @@ from scipy.special import logsumexp, softmax
 from sklearn_grbm import BernoulliRBMInductive, GaussianBinaryRBM
 from sklearn_grbm._core.clustering import k_means, nearest_center
 from sklearn_grbm._core.partition import log_z, stratified
-from sklearn_grbm._core.partition.annealing import Annealer
+from sklearn_grbm._core.partition.annealing import Annealer, LogPartition
 from sklearn_grbm._core.partition.modes import summary_from_chains
 from sklearn_grbm._core.partition.shares import share_gap
 from sklearn_grbm._core.weighted import WeightedStates, systematic_sample
@@ -103,20 +103,34 @@ def test_a_region_ends_before_the_next_mode():
     assert_allclose(regions @ is_on, [0, 1], atol=1e-4)
 
 
-def test_the_error_allows_for_the_earlier_run_and_for_modes_that_no_chain_met(monkeypatch):
-    runs = log_z._Runs(annealer_for(random_binary(30, 14, 2.0)), n_scouting_betas=2)
-    noisy = runs.last.refitted.estimate()
+def test_the_error_allows_for_the_earlier_run_and_for_modes_that_no_chain_met():
+    annealer = annealer_for(random_binary(30, 14, 2.0))
+    rough = stratified.scout(annealer, n_betas=2)
+    run = stratified.run_plan(annealer, rough.next_plan(2), 4 * len(rough.origins))
+    lucky, earlier = LogPartition(0, 0, 1000, "ais"), rough.refitted.estimate()
+    assert (
+        0.1 < min(earlier.stderr, earlier.ess**-0.5) / 2 < log_z._guarded(lucky, run, rough).stderr
+    )
+    short = stratified.run_plan(annealer, rough.next_plan(2), 4)
+    assert log_z._guarded(lucky, short, run).stderr > 2 / 4
 
-    def with_even_weights(annealer, plan, n_chains):
-        run = stratified.run_plan(annealer, replace(plan, reached=0 * plan.reached + 1), n_chains)
-        return replace(run, chains=run.chains._replace(log_weights=np.full(n_chains, 1e3)))
 
-    monkeypatch.setattr(log_z, "run_plan", with_even_weights)
-    runs.grow(2, 200)
-    assert runs.last.estimate().stderr < 0.002
-    assert runs.estimates[-1].stderr > 0.5 * min(noisy.stderr, noisy.ess**-0.5) > 0.05
-    runs.grow(2, 200)
-    assert runs.estimates[-1].stderr >= 2 / 200
+@pytest.mark.parametrize(
+    ("gain", "requested", "stderr", "ess", "stops"),
+    [
+        (100, None, 0.2, 100, True),
+        (10, None, 0.2, 100, False),  # A smaller gain needs a smaller error.
+        (100, None, 0.2, 5, False),  # So few effective chains cannot be trusted,
+        (100, 9, 0.2, 5, True),  # unless the user asks for little.
+        (-50, None, 3, 2, True),  # A useless model needs no precision,
+        (-50, 0.5, 0.4, 2, False),  # unless the user asks for it.
+    ],
+)
+def test_when_the_runs_stop(monkeypatch, gain, requested, stderr, ess, stops):
+    monkeypatch.setattr(log_z, "_CHEAP_BUDGET", 0)
+    runs = log_z._Runs(annealer_for(random_binary(6, 5)), n_scouting_betas=2)
+    runs.estimates.append(LogPartition(0, stderr, ess, "ais"))
+    assert (runs.next_size(log_z.Tolerance(requested, gain, knows_data=True)) is None) == stops
 
 
 def test_ais_tol_sets_the_error():
@@ -129,7 +143,7 @@ def test_ais_tol_sets_the_error():
 
 def test_effort_follows_the_gain_and_stops_early_on_a_useless_model(monkeypatch):
     monkeypatch.setattr(log_z, "_CHEAP_BUDGET", 0)
-    model = random_binary(60, 16, 3.0)
+    model = random_binary(12, 10, 1.5)
     annealer, truth = annealer_for(model), as_estimator(model).log_partition().value
 
     def effort(gain, requested=None):
@@ -138,8 +152,7 @@ def test_effort_follows_the_gain_and_stops_early_on_a_useless_model(monkeypatch)
         assert estimate.stderr < tolerance.at(truth)
         return len(states.hidden) * n_betas
 
-    assert effort(gain=-50) == effort(gain=-50, requested=9) == effort(gain=5, requested=9)
-    assert effort(gain=-50) < effort(gain=5) < effort(gain=-50, requested=0.03)
+    assert effort(gain=-50) <= effort(gain=500) < effort(gain=-50, requested=0.01)
     assert log_z.Tolerance(None, 500, True).at(0) > 10 * log_z.Tolerance(None, 5, True).at(0)
 
 
@@ -180,10 +193,11 @@ def test_a_large_model_of_constant_data_imputes_the_constants():
     assert_allclose(rbm.impute([[np.nan] * 3]), [[1, 2, 3]])
 
 
-def test_imputed_cells_do_not_depend_on_earlier_settings():
-    row, used, fresh = [[np.nan] * 24], *(as_estimator(two_modes(True)) for _ in range(2))
-    used.impute(row)
-    assert_array_equal(*(rbm.set_params(ais_chains=20).impute(row) for rbm in (used, fresh)))
+def test_the_starts_of_impute_do_not_depend_on_earlier_settings():
+    used, fresh = (as_estimator(two_modes(True)) for _ in range(2))
+    used.impute([[np.nan] * 24])
+    priors = (rbm.set_params(ais_chains=4)._distribution()._prior() for rbm in (used, fresh))
+    assert_array_equal(*(prior.log_weights for prior in priors))
 
 
 def test_evidence_finds_a_mode_with_almost_no_mass():

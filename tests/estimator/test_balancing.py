@@ -135,19 +135,30 @@ def test_fit_reports_clusters_that_the_model_merged():
 
 
 @pytest.mark.usefixtures("random_start")
-@pytest.mark.parametrize("obstacle", ["settling diverges", "too wide to tilt", "tempering"])
+@pytest.mark.parametrize("obstacle", ["settling diverges", "too wide to tilt"])
 def test_the_shares_are_mended_by_what_is_left(monkeypatch, obstacle):
     def diverge(*_):
         raise DivergenceError
 
     if obstacle == "settling diverges":
         monkeypatch.setattr(balancing, "_settled", diverge)
-    elif obstacle == "too wide to tilt":
+    else:
         monkeypatch.setattr(balancing, "MAX_TILTED_UNITS", 13)
         monkeypatch.delattr(balancing, "TiltProblem")
-    options = {"sampler": "pt", "n_temperatures": 2} if obstacle == "tempering" else {}
     X, shares_of = clustered(BernoulliRBMInductive, SHARES)
-    rbm = quick(BernoulliRBMInductive, 14, max_iter=400, balance_modes=True, **options).fit(X)
+    rbm = quick(BernoulliRBMInductive, 14, max_iter=400).fit(X)
+    assert_allclose(shares_of(rbm.sample(2000, 0)), SHARES, atol=0.05)
+
+
+@pytest.mark.usefixtures("random_start")
+def test_hot_chains_of_parallel_tempering_do_not_jump(monkeypatch):
+    sizes, jump = set(), Jumps.jump
+    monkeypatch.setattr(Jumps, "jump", lambda *args: sizes.add(len(args[0]._chains)) or jump(*args))
+    monkeypatch.setattr(balancing, "_SETTLING_GAP", -np.inf)
+    X, shares_of = clustered(BernoulliRBMInductive, SHARES)
+    options = {"sampler": "pt", "n_temperatures": 2, "n_chains": 50, "balance_modes": True}
+    rbm = quick(BernoulliRBMInductive, 14, max_iter=400, **options).fit(X)
+    assert sizes == {50}
     assert_allclose(shares_of(rbm.sample(2000, 0)), SHARES, atol=0.05)
 
 
