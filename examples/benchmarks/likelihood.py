@@ -160,9 +160,10 @@ def tuned(folder: Path) -> None:
             (*timed(BernoulliRBMInductive(random_state=0, **params).fit, data["X_train"]), params)
             for params in CANDIDATES[name]
         ]
-        rbm, seconds, params = max(fits, key=lambda fit: fit[0].score(data["X_valid"]))
-        validation = rbm.score(data["X_valid"])
-        report(f"{name}, {params}, validation {validation:.2f}", rbm, seconds, data["X_test"])
+        # Copies are scored, so that the report times log Z and does not read it from the cache.
+        scores = [copy.deepcopy(rbm).score(data["X_valid"]) for rbm, _, _ in fits]
+        rbm, seconds, params = fits[np.argmax(scores)]
+        report(f"{name}, {params}, validation {max(scores):.2f}", rbm, seconds, data["X_test"], 10)
 
 
 def precision(folder: Path) -> None:

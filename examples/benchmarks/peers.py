@@ -239,7 +239,7 @@ def time_to_likelihood(case: Case, peers: dict[str, Fit], effort: Effort) -> Non
 
 
 def time_for_log_partition(case: Case, fit: Fit, effort: Effort) -> None:
-    """Both estimate log Z of PyDeep's model. Our time includes the reverse run and the pilot."""
+    """Both estimate log Z of PyDeep's model. Our time includes finding the model's clusters."""
 
     def ours(n_steps: int, seed: int, n_chains: int = AIS_CHAINS) -> Any:
         options = {"partition": "ais", "ais_chains": n_chains, "ais_steps": n_steps}
