@@ -11,11 +11,15 @@ from ._core.data.rows import Matrix, Rows, chunks
 from ._core.rbm import RBM
 from ._core.settings import Settings
 from ._core.training.training_set import TrainingSet
-from ._core.units.bernoulli import BernoulliUnits
+from ._core.units.bernoulli import BernoulliUnits, sparse_init
 from ._estimator.base import BaseRBM
 from ._estimator.docstrings import with_shared_docs
 from ._estimator.parameters import rules_for, store_arguments
 from ._estimator.validation import Number, Rule, check_finite
+
+# A unit that is seldom on learns from few rows, and slowly. With fewer rows than this, its weights
+# overfit them. With fewer units or updates, too little of the model comes into use.
+_MIN_SPARSE_ROWS_PER_COLUMN, _MIN_SPARSE_UNITS, _MIN_SPARSE_UPDATES = 10, 50, 1000
 
 
 @with_shared_docs
@@ -40,6 +44,10 @@ class BernoulliRBMInductive(BaseRBM):
         ``"sml"``; for ``"ml"``, it is ``"exact"`` up to 8 units and ``"pcd"`` beyond.
     binarize : float or None, default=None
         If given, values above this threshold count as 1 and the rest as 0, in every method.
+    init : {"auto", "sparse", "normal"}, default="auto"
+        Small random weights, with few of the hidden units on, or with half of them. The sparse
+        start gives better features, but overfits few rows. ``"auto"`` takes it for Adam and at
+        least 50 units, given a stream, or at least 10 rows per column and 1,000 updates.
     smoothing : float, default=0.05
         The probability that ``"gsm"`` flips a bit of a training row. 0 selects the published
         objective, which is unbounded unless the data contain every neighbour of every row.
@@ -69,6 +77,7 @@ class BernoulliRBMInductive(BaseRBM):
     _rules: ClassVar[dict[str, Rule]] = {
         **rules_for(BernoulliUnits),
         "binarize": (None, Number(-np.inf, ends="()")),
+        "init": ("auto", "sparse", "normal"),
         "smoothing": (Number(0, 0.5),),
     }
 
@@ -82,6 +91,7 @@ class BernoulliRBMInductive(BaseRBM):
         principle: str = "ml",
         sampler: str = "auto",
         binarize: float | None = None,
+        init: str = "auto",
         smoothing: float = 0.05,
         n_gibbs_steps: int = 1,
         n_chains: int | str = "auto",
@@ -163,14 +173,25 @@ class BernoulliRBMInductive(BaseRBM):
         has_fractions = is_float and any((chunk * (1 - chunk)).any() for chunk in rows.chunks())
         return TrainingSet(rows, mean, BernoulliUnits(np.zeros(len(mean))), has_fractions)
 
-    def _own_settings(self) -> dict[str, Any]:
+    def _own_settings(self, *, streaming: bool) -> dict[str, Any]:
         return {"smoothing": float(self.smoothing)}
 
     def _initial_rbm(self, settings: Settings, data: TrainingSet, seed: int) -> RBM:
         if self.principle == "gsm":
             # Match the smoothed data, or the first flips of rare bits give enormous gradients.
             data = replace(data, mean=data.mean + self.smoothing * (1 - 2 * data.mean))
+        if self.init == "sparse" or (self.init == "auto" and self._suits_sparse_start(settings)):
+            return sparse_init(data.mean, int(self.n_components), np.random.default_rng(seed))
         return super()._initial_rbm(settings, data, seed)
+
+    def _suits_sparse_start(self, settings: Settings) -> bool:
+        if self.n_components < _MIN_SPARSE_UNITS or settings.optimizer != "adam":
+            return False  # SGD's steps shrink with a unit's activity; Adam's do not.
+        n_rows = self._state.n_rows_seen
+        return settings.streaming or (
+            n_rows >= _MIN_SPARSE_ROWS_PER_COLUMN * self.n_features_in_
+            and settings.n_epochs * n_rows >= _MIN_SPARSE_UPDATES * settings.batch_size
+        )
 
     def _get_rbm(self) -> RBM:
         units = BernoulliUnits(self.intercept_visible_)

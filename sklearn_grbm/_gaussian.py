@@ -1,19 +1,22 @@
 """The estimator for real-valued data."""
 
 from dataclasses import replace
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
+from sklearn.utils.validation import check_is_fitted
 
+from ._core import linear_units
 from ._core.data import columns
 from ._core.data.moments import Moments
-from ._core.data.rows import Matrix, Rows, chunks, dense
-from ._core.data.whitening import VARIANCE_FLOOR, Whitening, fit_whitening
-from ._core.far_clusters import zca_skews_clusters
+from ._core.data.rows import Matrix, RowFunction, Rows, dense
+from ._core.data.whitening import VARIANCE_FLOOR, Whitening
 from ._core.ica_init.assembly import ica_init, suits_ica
 from ._core.rbm import RBM
+from ._core.scales import ONE_SCALE, ScaleMixture
 from ._core.settings import Settings
+from ._core.training.epochs import TrainingResult
 from ._core.training.state import TrainingState
 from ._core.training.training_set import TrainingSet
 from ._core.units import gaussian
@@ -21,16 +24,23 @@ from ._core.units.gaussian import SIGMA_FLOOR, GaussianUnits
 from ._estimator.base import BaseRBM
 from ._estimator.defaults import attends_to_modes
 from ._estimator.docstrings import with_shared_docs
+from ._estimator.gaussian_data import (
+    automatic_whitening,
+    first_moments,
+    training_map,
+    updated_moments,
+    warn_of_floored_columns,
+    with_starting_noise,
+)
 from ._estimator.parameters import rules_for, store_arguments
-from ._estimator.validation import BOOLEAN, POSITIVE, Rule, check_finite, check_per_column
+from ._estimator.validation import BOOLEAN, COUNT, POSITIVE, Rule, check_finite, check_per_column
 from ._ica import rotation_for_init
-from ._warnings import warn
 from ._whitening import Whitener
 
-# whiten="auto" uses ZCA only where the covariance matrix is well estimated and cheap.
-_MIN_ZCA_ROWS_PER_COLUMN, _MAX_ZCA_COLUMNS = 50, 1024
 _NEAR_SIGMA_FLOOR = 1.05 * SIGMA_FLOOR  # An average of iterates stays a little above the floor.
-_MAX_NAMED_COLUMNS = 10
+# A new model first learns the columns' correlations with its hidden units, as those make the best
+# features. A full noise covariance is freed at this progress of its training.
+_FULL_NOISE_FROM = 0.8
 
 
 @with_shared_docs
@@ -54,14 +64,24 @@ class GaussianBinaryRBM(BaseRBM):
         chains on the hidden units alone, or their enumeration. ``"auto"`` is ``"cd"`` for the
         principle ``"cd"`` and ``"pcd"`` for ``"sml"``; for ``"ml"``, it is ``"exact"`` up to 8
         hidden units, ``"collapsed"`` up to 4,096 and ``"pcd"`` beyond.
-    whiten : {"auto", "zca", "standardize"} or None, default="auto"
-        The coordinates in which the visible units are independent given the hidden ones.
-        ``"auto"`` is ``"zca"`` if ``fit`` has at least 50 rows per column, at most 1,024 columns
-        and no two-valued column, and ``"standardize"`` otherwise. With ``balance_modes``, it also
-        avoids ZCA where that would skew far clusters. None keeps the columns as they are.
+    whiten : {"auto", "learned", "zca", "standardize"} or None, default="auto"
+        The coordinates in which the visible units are independent given the hidden ones. None
+        keeps the columns as they are. ``"learned"`` finds those coordinates in training, which
+        gives the noise a full covariance; it needs ``variance="diag"``.
+
+        ``"auto"`` is ``"standardize"`` for a stream, two-valued columns, over 1,024 columns, or
+        under 2 rows per column. It is ``"zca"`` for at least 50 symmetric, heavy-tailed rows per
+        column, such as image patches, and otherwise ``"learned"``. It also makes some of the hidden
+        units nearly linear, so that the features keep what the columns hold. If ``variance``,
+        ``init``, ``learn_visible_bias`` or ``principle="sm"`` is set, it does neither of the last
+        two, and takes ``"zca"`` from 50 rows per column.
     variance : {"diag", "spherical", "fixed"}, default="diag"
         Learn a standard deviation for each visible unit, learn one for all, or keep them at 1.
         A learned one stops at 0.05 times the data's own.
+    n_scales : int, default=1
+        Above 1, the model is a scale mixture: each row is multiplied, about ``scale_center_``, by
+        one of this many random scales. That gives heavy tails, and a far better density where rows
+        differ in contrast. The other attributes then describe the model at scale 1.
     init : {"auto", "ica", "random", "melchior", "normal"}, default="auto"
         ``"ica"`` puts opposite pairs of units on FastICA's sources. ``"random"`` takes Glorot
         weights with a fifth of the units on, ``"melchior"`` the same weights with the paper's
@@ -85,10 +105,17 @@ class GaussianBinaryRBM(BaseRBM):
     Attributes
     ----------
     whitener_ : Whitener or None
-        The fitted map to whitened coordinates.
+        The fitted map to whitened coordinates. For a scale mixture, it whitens up to each row's
+        scale.
     sigma_ : ndarray of shape (whitener_.rank_,), or (n_features,) without a whitener
         The standard deviation of each visible unit, in whitened coordinates. Without a whitener,
         the paper's W is ``components_.T * sigma_[:, None] ** 2``.
+    scales_ : ndarray of shape (n_scales,)
+        The scales, which are log-spaced and include 1.
+    scale_weights_ : ndarray of shape (n_scales,)
+        The probability of each scale.
+    scale_center_ : ndarray of shape (n_features,)
+        The point from which rows are scaled.
     {attributes}
 
     References
@@ -108,8 +135,9 @@ class GaussianBinaryRBM(BaseRBM):
 
     _rules: ClassVar[dict[str, Rule]] = {
         **rules_for(GaussianUnits),
-        "whiten": ("auto", "zca", "standardize", None),
+        "whiten": ("auto", "learned", "zca", "standardize", None),
         "variance": ("diag", "spherical", "fixed"),
+        "n_scales": (COUNT,),
         "init": ("auto", "ica", "random", "melchior", "normal"),
         "tau": (POSITIVE,),
         "sigma_rate": (POSITIVE,),
@@ -117,12 +145,17 @@ class GaussianBinaryRBM(BaseRBM):
         "scaled_weights": BOOLEAN,
     }
     _min_rows = 2
-    _model_attributes = (*BaseRBM._model_attributes, "sigma_")
+
+    sigma_: np.ndarray
+    scales_: np.ndarray
+    scale_weights_: np.ndarray
 
     _whiten_method: str | None = None
     """``whiten``, with "auto" resolved."""
     _whitening: Whitening
     """The data map. Even with ``whiten=None`` it centres and scales, for float32's sake."""
+    _decorrelation: np.ndarray | None = None
+    """For ``whiten="learned"``: what ``whitener_`` does after the data map."""
     _moments: Moments | None = None
     """Of the first fit's rows and all streamed since. None after ``from_parameters``."""
     _has_two_valued_columns = False
@@ -137,6 +170,7 @@ class GaussianBinaryRBM(BaseRBM):
         sampler: str = "auto",
         whiten: str | None = "auto",
         variance: str = "diag",
+        n_scales: int = 1,
         init: str = "auto",
         tau: float = 0.01,
         sigma_rate: float = 0.3,
@@ -211,6 +245,8 @@ class GaussianBinaryRBM(BaseRBM):
             raise ValueError(f"sigma must be positive; got {scale.min():g}.")
         if params.setdefault("whiten", None) is not None:
             raise ValueError("Known parameters are in the user's units, so whiten must be None.")
+        if params.get("n_scales", 1) != 1:
+            raise ValueError("Known parameters describe one scale, so n_scales must be 1.")
         # The data map takes up the mean and sigma, which leaves standard units.
         units = GaussianUnits.standard(n_visible)
         rbm = RBM(units, (filters * scale).T, hidden_bias + filters @ mean)
@@ -219,28 +255,76 @@ class GaussianBinaryRBM(BaseRBM):
     def _data_map(self) -> Whitening:
         return self._whitening
 
+    @property
+    def scale_center_(self) -> np.ndarray:
+        """The point from which rows are scaled."""
+        check_is_fitted(self)
+        return self._whitening.mean.copy()
+
+    def _model_arrays(self) -> list[np.ndarray]:
+        scales = [self.scales_, self.scale_weights_] if len(self.scales_) > 1 else []
+        return [*super()._model_arrays(), self.sigma_, *scales]
+
     def _training_set(self, X: Matrix, *, reset: bool, streaming: bool) -> TrainingSet:
+        has_scales = self.n_scales > 1
         if reset:
             self._examine_columns(X, streaming=streaming)
-            self._moments = Moments.of(chunks(X), X.shape[1], full=self._whiten_method == "zca")
-            self._whitening = self._fit_whitening(self._moments)
-        elif self.whiten not in ("auto", self._whiten_method):
-            raise ValueError(
-                f"whiten={self.whiten!r}, but the fitted model has {self._whiten_method!r}. Call "
-                "fit with warm_start=False to train a new model."
-            )
+        self._check_structure(reset=reset)
+        if reset:
+            self._moments = first_moments(X, self._whiten_method, has_scales=has_scales)
+            self._whitening = training_map(self._moments, self._whiten_method, self.variance)
         elif streaming and self._moments is not None:
-            self._moments, old_columns = self._moments.updated(chunks(X)), self._whitening.columns
-            self._whitening = self._fit_whitening(self._moments, old_columns)
-            old, new_columns = self._state.training, self._whitening.columns
-            if old and not np.array_equal(old_columns, new_columns):
-                # The set of varying columns has changed. The optimizer and the chains start anew.
-                rbm = gaussian.with_columns(old.rbm, old_columns, new_columns)
-                state = TrainingState(rbm, old.seed, old.n_updates, random=old.random)
-                self._state.training = state
+            self._follow_stream(updated_moments(self._moments, X, has_scales=has_scales))
         n_visible = len(self._whitening.columns)
         rows = Rows.of(X, self._whitening.forward)
-        return TrainingSet(rows, np.zeros(n_visible), GaussianUnits.standard(n_visible))
+        data = TrainingSet(rows, np.zeros(n_visible), GaussianUnits.standard(n_visible))
+        if self._whiten_method == "learned":
+            data = replace(data, covariance=self._covariance())
+        if not reset:
+            return data
+        if self._has_linear_units() and not streaming:
+            data = replace(
+                data, n_reserved_units=linear_units.n_reserved(data, int(self.n_components))
+            )
+        n_trained = int(self.n_components) - data.n_reserved_units
+        return with_starting_noise(
+            data,
+            n_trained,
+            int(self.n_scales),
+            streaming=streaming,
+            attends_to_modes=attends_to_modes(self),
+        )
+
+    def _check_structure(self, *, reset: bool) -> None:
+        """Refuse parameters that contradict each other, or the model that training goes on from."""
+        remedy = "Call fit with warm_start=False to train a new model."
+        if self.whiten not in ("auto", self._whiten_method):
+            raise ValueError(
+                f"whiten={self.whiten!r}, but the fitted model has {self._whiten_method!r}. "
+                f"{remedy}"
+            )
+        if not reset and self.n_scales != len(self.scales_):
+            raise ValueError(
+                f"n_scales={self.n_scales}, but the fitted model has {len(self.scales_)}. {remedy}"
+            )
+        if self._whiten_method == "learned" and self.variance != "diag":
+            raise ValueError(
+                "whiten='learned' learns the noise in every direction, which "
+                f"variance={self.variance!r} forbids. Use variance='diag', or whiten='zca'."
+            )
+
+    def _follow_stream(self, moments: Moments) -> None:
+        """Move the data map to the stream's new moments."""
+        old, old_columns = self._state.training, self._whitening.columns
+        self._moments = moments
+        self._whitening = training_map(moments, self._whiten_method, self.variance, old_columns)
+        if old and not np.array_equal(old_columns, new_columns := self._whitening.columns):
+            # The set of varying columns has changed. The optimizer and the chains start anew.
+            rbm = gaussian.with_columns(old.rbm, old_columns, new_columns)
+            self._state.training = TrainingState(rbm, old.seed, old.n_updates, random=old.random)
+
+    def _covariance(self) -> np.ndarray:
+        return self._whitening.covariance(cast(Moments, self._moments))
 
     def _examine_columns(self, X: Matrix, *, streaming: bool) -> None:
         """Find the columns that are not continuous, and resolve ``whiten="auto"``."""
@@ -249,33 +333,53 @@ class GaussianBinaryRBM(BaseRBM):
         two_valued = columns.two_valued(sample)
         self._has_two_valued_columns = bool(two_valued.any())
         self._discrete_columns = np.flatnonzero(two_valued | columns.mostly_constant(sample))
-        is_tall = n_rows >= _MIN_ZCA_ROWS_PER_COLUMN * n_columns and n_columns <= _MAX_ZCA_COLUMNS
-        automatic = "zca" if is_tall and not (streaming or two_valued.any()) else "standardize"
-        if self.whiten == "auto" and automatic == "zca" and attends_to_modes(self):
-            automatic = "standardize" if zca_skews_clusters(sample) else "zca"
-        self._whiten_method = automatic if self.whiten == "auto" else self.whiten
+        if self.whiten != "auto":
+            self._whiten_method = self.whiten
+        elif streaming or two_valued.any():
+            self._whiten_method = "standardize"
+        else:
+            self._whiten_method = automatic_whitening(
+                sample,
+                n_rows,
+                may_learn=self._leaves_noise_open(),
+                attends_to_modes=attends_to_modes(self),
+            )
 
-    def _fit_whitening(self, moments: Moments, prefer: np.ndarray | None = None) -> Whitening:
-        if self._whiten_method or self.variance == "diag":
-            # With a sigma for each column, standardising changes the arithmetic, not the model.
-            return fit_whitening(moments, self._whiten_method or "standardize", prefer)
-        # One sigma for all columns allows one scale for all, and a fixed sigma none.
-        scale = np.sqrt(np.mean(moments.std**2)) if self.variance == "spherical" else 1.0
-        n_columns = len(moments.mean)
-        return Whitening(moments.mean, np.full(n_columns, scale or 1.0), np.arange(n_columns))
+    def _leaves_noise_open(self) -> bool:
+        """Return whether ``fit`` may choose the form of the noise, and put it to its own use."""
+        is_free = self.variance == "diag" and self.learn_visible_bias and self.principle != "sm"
+        return is_free and self.whiten == "auto" and self.init == "auto"
 
-    def _own_settings(self) -> dict[str, Any]:
+    def _has_linear_units(self) -> bool:
+        return self._leaves_noise_open() and self.n_scales == 1
+
+    def _finished(self, result: TrainingResult, data: TrainingSet) -> TrainingResult:
+        if not self._has_linear_units():
+            return result
+        backend, old = result.settings.backend, result.state
+        rbm = linear_units.filled_up(backend, result.rbm, data, int(self.n_components), old.seed)
+        if rbm is result.rbm:
+            return result
+        return result._replace(
+            rbm=rbm, state=TrainingState(rbm, old.seed, old.n_updates, random=old.random)
+        )
+
+    def _own_settings(self, *, streaming: bool) -> dict[str, Any]:
         scaled = "centered_quadratic" if self.centering and self.learn_visible_bias else "plain"
+        is_new = not (streaming or self._state.training)
+        reaches_end = self.max_iter == "auto" or self.early_stopping in ("auto", False)
         return {
             "parametrization": scaled if self.scaled_weights else "unscaled",
             "visible_bias_rate": float(self.learn_visible_bias),
             "dispersion_rate": 0.0 if self.variance == "fixed" else float(self.sigma_rate),
             "shared_dispersion": self.variance == "spherical",
+            "full_noise_from": _FULL_NOISE_FROM if is_new and reaches_end else 0.0,
         }
 
     def _initial_rbm(self, settings: Settings, data: TrainingSet, seed: int) -> RBM:
         rng = np.random.default_rng(seed)
-        n_visible, n_hidden = len(data.mean), int(self.n_components)
+        n_visible = len(data.mean)
+        n_hidden = int(self.n_components) - data.n_reserved_units
         if self.init == "normal":
             return gaussian.normal_init(n_visible, n_hidden, rng)
         if self.init == "melchior":
@@ -295,32 +399,50 @@ class GaussianBinaryRBM(BaseRBM):
 
     def _may_start_on_clusters(self) -> bool:
         is_free = self.init == "auto" and self.variance == "diag" and self.learn_visible_bias
+        is_free &= self.n_scales == 1
         return is_free and not self._has_two_valued_columns and super()._may_start_on_clusters()
 
+    def _public_whitening(self) -> Whitening:
+        """Return the map to the coordinates of ``sigma_``."""
+        whitening, matrix = self._whitening, self._decorrelation
+        return whitening if matrix is None else whitening.followed_by(matrix)
+
     def _get_rbm(self) -> RBM:
-        whitening, sigma = self._whitening, self.sigma_
+        whitening, sigma = self._public_whitening(), self.sigma_
         if self._whiten_method is None:
             sigma = (sigma / whitening.scale)[whitening.columns]
         bias = whitening.forward(self.intercept_visible_[None])[0] / sigma
         return RBM(
-            GaussianUnits(bias, np.log(sigma)),
+            GaussianUnits(bias, np.log(sigma), decorrelation=self._decorrelation),
             (whitening.filters_forward(self.components_) * sigma).T,
             self.intercept_hidden_ + self.components_ @ whitening.mean,
+            ScaleMixture(self.scales_, self.scale_weights_) if len(self.scales_) > 1 else None,
         )
 
     def _set_rbm(self, rbm: RBM) -> None:
         """The RBM sees ``v = whitening.forward(x) / sigma``. Fold that map into the attributes."""
-        whitening, sigma = self._whitening, np.exp(rbm.visible.dispersion)
+        if rbm.visible.decorrelation is not None:
+            rbm = gaussian.with_white_decorrelation(rbm, self._covariance())
+        self._decorrelation = rbm.visible.decorrelation
+        whitening, sigma = self._public_whitening(), np.exp(rbm.visible.dispersion)
         self.components_ = np.ascontiguousarray(whitening.filters_backward(rbm.weights.T / sigma))
         self.intercept_hidden_ = rbm.hidden_bias - self.components_ @ whitening.mean
         self.intercept_visible_ = whitening.backward(rbm.visible.bias[None] * sigma)[0]
+        self.scales_, self.scale_weights_ = map(np.array, rbm.scales or ONE_SCALE)
         if self._whiten_method is None:  # Every column gets a sigma, in the user's units.
             self.whitener_, self.sigma_ = None, whitening.scale * np.sqrt(VARIANCE_FLOOR)
             self.sigma_[whitening.columns] = whitening.scale[whitening.columns] * sigma
             return
-        self.whitener_, self.sigma_ = Whitener(self._whiten_method)._set_whitening(whitening), sigma
+        method = "zca" if self._whiten_method == "learned" else self._whiten_method
+        self.whitener_, self.sigma_ = Whitener(method)._set_whitening(whitening), sigma
         if hasattr(self, "feature_names_in_"):
             self.whitener_.feature_names_in_ = self.feature_names_in_
+
+    def _encoder(self) -> RowFunction:
+        if len(self.scales_) == 1:
+            return super()._encoder()
+        rbm = self._get_rbm()
+        return lambda rows: rbm.hidden_mean(self._whitening.forward(rows))
 
     def _check_fit(self, data: TrainingSet) -> None:
         super()._check_fit(data)
@@ -328,13 +450,5 @@ class GaussianBinaryRBM(BaseRBM):
         floored = self._whitening.columns[log_sigma < np.log(_NEAR_SIGMA_FLOOR)]
         if self.variance == "diag":
             floored = np.union1d(floored, self._discrete_columns)
-        if len(floored):
-            names = getattr(self, "feature_names_in_", np.arange(self.n_features_in_))[floored]
-            listed = ", ".join(map(str, names[:_MAX_NAMED_COLUMNS]))
-            more = " and more" if len(names) > _MAX_NAMED_COLUMNS else ""
-            warn(
-                f"sigma stopped at its floor ({SIGMA_FLOOR} of the data's standard deviation), or "
-                f"would with more training, for column(s) {listed}{more}. They look discrete or "
-                "mostly constant, so the floor decides their part of the score. Add noise at their "
-                "resolution, or leave them out."
-            )
+        names = getattr(self, "feature_names_in_", np.arange(self.n_features_in_))
+        warn_of_floored_columns(names[floored])

@@ -16,6 +16,7 @@ MELCHIOR_2017: dict[str, Any] = {
     "n_gibbs_steps": 1,
     "whiten": "zca",
     "variance": "diag",
+    "n_scales": 1,
     "init": "melchior",
     "tau": 0.01,
     "learn_visible_bias": False,
@@ -37,6 +38,7 @@ MELCHIOR_2017: dict[str, Any] = {
 
 MARLIN_2010: dict[str, Any] = {
     "principle": "sml",
+    "init": "normal",
     "n_gibbs_steps": 1,
     "optimizer": "sgd",
     "learning_rate": 0.05,

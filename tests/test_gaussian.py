@@ -229,21 +229,25 @@ def test_a_stream_whose_columns_wake_up_late(whiten):
 @pytest.mark.parametrize(
     ("X", "method", "expected"),
     [
-        (LAPLACE[:200], "fit", "zca"),
-        (LAPLACE[:199], "fit", "standardize"),
+        (LAPLACE[:1000], "fit", "zca"),
+        (LAPLACE[:199], "fit", "learned"),
+        (np.abs(LAPLACE[:1000]), "fit", "learned"),
+        (np.tanh(LAPLACE[:1000]), "fit", "learned"),
+        (LAPLACE[:8], "fit", "learned"),
+        (LAPLACE[:7], "fit", "standardize"),
         (LAPLACE[:200], "partial_fit", "standardize"),
         (np.c_[LAPLACE[:500], np.arange(500) % 2], "fit", "standardize"),
     ],
 )
 def test_automatic_whitening(X, method, expected):
-    assert getattr(quick(GaussianBinaryRBM, max_iter=1), method)(X).whitener_.method == expected
+    assert getattr(quick(GaussianBinaryRBM, max_iter=1), method)(X)._whiten_method == expected
 
 
 @pytest.mark.parametrize(
     ("n_rows", "n_hidden", "expected"), [(1000, 8, "ica"), (1000, 7, "random"), (159, 8, "random")]
 )
 def test_automatic_start(n_rows, n_hidden, expected):
-    rbm, X = untrained(quick(GaussianBinaryRBM, n_hidden)), LAPLACE[:n_rows]
+    rbm, X = untrained(quick(GaussianBinaryRBM, n_hidden, whiten="zca")), LAPLACE[:n_rows]
     assert_same_model(rbm.fit(X), untrained(rbm).set_params(init=expected).fit(X))
 
 

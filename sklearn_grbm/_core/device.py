@@ -4,10 +4,11 @@ Methods write into buffers that the caller owns. ``hidden`` has shape (n_rows, n
 states, means and fields have shape (n_rows, n_visible).
 """
 
+import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from itertools import pairwise
 from typing import Self
 
 import numpy as np
@@ -15,13 +16,14 @@ import numpy as np
 from .._backends import Array, Backend
 
 
-@dataclass
+@dataclasses.dataclass
 class DeviceUnits(ABC):
     """The visible units on a device: what ``rbm.Units`` must do at every update."""
 
     backend: Backend
     bias: Array
     dispersion: Array
+    decorrelation: Array | None = dataclasses.field(default=None, kw_only=True)
 
     def encode(self, rows: Array) -> None:
         """Turn rows x into states v, in place."""
@@ -70,26 +72,35 @@ class DeviceUnits(ABC):
 class DeviceRBM:
     """All parameters in one vector, ``flat``, with a named view of each part.
 
-    A gradient and a running average have the same layout, and so use this class too.
+    A gradient and a running average have the same layout, and so use this class too. The
+    optimizer moves the ``weights`` and the ``vectors``, which together are ``optimized``. The rest
+    is learned by EM.
     """
 
     def __init__(
         self,
         backend: Backend,
         weights: np.ndarray,
-        visible_bias: np.ndarray,
-        hidden_bias: np.ndarray,
-        dispersion: np.ndarray,
+        vectors: tuple[np.ndarray, np.ndarray, np.ndarray],
         make_units: Callable[[Backend, Array, Array], DeviceUnits],
+        decorrelation: np.ndarray | None,
+        scale_weights: np.ndarray,
     ) -> None:
+        """``vectors`` holds the visible bias, the hidden bias and the dispersion."""
         self.backend = backend
         self.n_visible, self.n_hidden = n_visible, n_hidden = weights.shape
-        parts = weights.ravel(), visible_bias, hidden_bias, dispersion
+        matrix = np.empty(0) if decorrelation is None else decorrelation
+        parts = [part.ravel() for part in (weights, *vectors, matrix, scale_weights)]
         self.flat = backend.from_numpy(np.concatenate(parts))
+        ends = np.cumsum([len(part) for part in parts]).tolist()
+        views = [self.flat[start:end] for start, end in pairwise(ends)]
+        visible_bias, self.hidden_bias, dispersion, flat_matrix, self.scale_weights = views
         self.weights = self.flat[: weights.size].reshape(n_visible, n_hidden)
-        self.vectors = vectors = self.flat[weights.size :]  # Everything but the weights.
-        self.hidden_bias = vectors[n_visible : n_visible + n_hidden]
-        self.visible = make_units(backend, vectors[:n_visible], vectors[n_visible + n_hidden :])
+        self.vectors = self.flat[weights.size : weights.size + sum(map(len, vectors))]
+        self.optimized = self.flat[: weights.size + len(self.vectors)]
+        self.visible = make_units(backend, visible_bias, dispersion)
+        if decorrelation is not None:
+            self.visible.decorrelation = flat_matrix.reshape(n_visible, n_visible)
 
     def hidden_given_states(self, states: Array, out: Array) -> None:
         """``out = P(h = 1 | v)``."""

@@ -10,17 +10,32 @@ Everything here is NumPy in float64, and immutable. ``device.py`` is the float32
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import ClassVar, Self
 
 import numpy as np
+from scipy.special import expit, logsumexp, softmax
 
 from .._backends import Array, Backend
 from .data.maps import DataMap
 from .data.rows import RowFunction, Rows
 from .device import DeviceRBM, DeviceUnits
 from .enumeration import Enumeration
+from .scales import ScaleMixture, draw_categories
 from .weighted import WeightedStates
+
+DEFAULT_EPOCHS = 40
+"""The epochs that most models need on a large data set."""
+
+_MAX_FACTORS = 1000  # A product of so many factors of up to 2 stays within float64.
+_NEGLIGIBLE_POSTERIOR = 1e-17  # A scale this unlikely for a row is lost in float64's rounding.
+
+
+def _softplus_sum(logits: np.ndarray) -> np.ndarray:
+    """Return the row sums of ``log(1 + exp(logits))``, several times faster than logaddexp."""
+    factors = 1 + np.exp(-np.abs(logits))
+    products = np.multiply.reduceat(factors, np.arange(0, logits.shape[1], _MAX_FACTORS), axis=1)
+    return np.maximum(logits, 0).sum(axis=1) + np.log(products).sum(axis=1)
 
 
 @dataclass(frozen=True)
@@ -35,6 +50,8 @@ class Units(ABC):
     """b, of shape (n_visible,)."""
     dispersion: np.ndarray
     """A vector of the other learned parameters: log sigma for Gaussian units, none for bits."""
+    decorrelation: np.ndarray | None = field(default=None, kw_only=True)
+    """For a full noise covariance: the map (n_visible, n_visible) to independent units."""
 
     principles: ClassVar[tuple[str, ...]] = ("ml",)
     """The keys of ``PRINCIPLES`` that can train this kind."""
@@ -107,7 +124,7 @@ class Units(ABC):
 
     def default_epochs(self, n_hidden: int) -> int:
         """Return the epochs that a large data set needs; ``docs/training.md`` has the reasons."""
-        return 40
+        return DEFAULT_EPOCHS
 
     # Exact sums over one layer
 
@@ -158,6 +175,8 @@ class RBM:
     """W, of shape (n_visible, n_hidden)."""
     hidden_bias: np.ndarray
     """c, of shape (n_hidden,)."""
+    scales: ScaleMixture | None = None
+    """If given, the model is a scale mixture. Methods are for scale 1 unless they say otherwise."""
 
     @property
     def n_hidden(self) -> int:
@@ -171,12 +190,47 @@ class RBM:
         """Return E[x | h], of shape (n_rows, n_visible)."""
         return self.visible.mean(hidden @ self.weights.T + self.visible.bias)
 
+    def _log_joint(self, rows: np.ndarray, scales: ScaleMixture) -> np.ndarray:
+        """Return ``log p(x, scale) + log Z``, of shape (n_rows, n_scales)."""
+        hidden_input = self.visible.encode(rows) @ self.weights
+        terms = [
+            _softplus_sum(hidden_input / scale + self.hidden_bias)
+            - self.visible.energy(rows / scale)
+            for scale in scales.values
+        ]
+        return np.transpose(terms) + scales.log_factors(len(self.weights))
+
     def free_energy(self, rows: np.ndarray) -> np.ndarray:
-        """Return ``-log p(x) - log Z``, of shape (n_rows,)."""
-        logits = self.hidden_logits(rows)
-        # Several times faster than logaddexp, which does not vectorise.
-        softplus = np.maximum(logits, 0) + np.log1p(np.exp(-np.abs(logits)))
-        return self.visible.energy(rows) - softplus.sum(axis=1)
+        """Return ``-log p(x) - log Z``, of shape (n_rows,), with any scales summed out."""
+        if self.scales is None:
+            return self.visible.energy(rows) - _softplus_sum(self.hidden_logits(rows))
+        return -logsumexp(self._log_joint(rows, self.scales), axis=1)
+
+    def hidden_mean(self, rows: np.ndarray) -> np.ndarray:
+        """Return P(h = 1 | x), of shape (n_rows, n_hidden), with any scales summed out."""
+        if self.scales is None:
+            return expit(self.hidden_logits(rows))
+        posterior = softmax(self._log_joint(rows, self.scales), axis=1)
+        hidden_input = self.visible.encode(rows) @ self.weights
+        mean = np.zeros_like(hidden_input)
+        for scale, weights in zip(self.scales.values, posterior.T, strict=True):
+            kept = ~(weights < _NEGLIGIBLE_POSTERIOR)
+            mean[kept] += weights[kept, None] * expit(hidden_input[kept] / scale + self.hidden_bias)
+        return np.minimum(mean, 1)
+
+    def draw_scales(self, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray | float:
+        """Draw each row's scale (n_rows, 1) from its posterior."""
+        if self.scales is None:
+            return 1.0
+        posterior = softmax(self._log_joint(rows, self.scales), axis=1)
+        return self.scales.values[draw_categories(posterior, rng), None]
+
+    def at_scale_one(self, rows: Rows, rng: np.random.Generator) -> Rows:
+        """Return a small sample of rows with each divided by a scale from its posterior."""
+        if self.scales is None:
+            return rows
+        rescaled = [chunk / self.draw_scales(chunk, rng) for chunk in rows.chunks()]
+        return Rows(np.vstack(rescaled), np.arange(len(rows)))
 
     def log_hidden_marginal(self, hidden: np.ndarray) -> np.ndarray:
         """Return ``log p(h) + log Z``, of shape (n_rows,)."""
@@ -190,16 +244,26 @@ class RBM:
     def on_device(self, backend: Backend) -> DeviceRBM:
         """Return a float32 copy on a device."""
         units = self.visible
-        parameters = self.weights, units.bias, self.hidden_bias, units.dispersion
-        return DeviceRBM(backend, *parameters, units.on_device)
+        vectors = units.bias, self.hidden_bias, units.dispersion
+        scale_weights = np.empty(0) if self.scales is None else self.scales.weights
+        return DeviceRBM(
+            backend, self.weights, vectors, units.on_device, units.decorrelation, scale_weights
+        )
 
     def with_parameters_of(self, model: DeviceRBM) -> "RBM":
         """Return this kind of RBM with the parameters that ``model`` has now."""
-        parts = model.weights, model.hidden_bias, model.visible.bias, model.visible.dispersion
-        weights, hidden_bias, bias, dispersion = (
-            model.backend.to_numpy(part).astype(np.float64) for part in parts
-        )
-        return RBM(replace(self.visible, bias=bias, dispersion=dispersion), weights, hidden_bias)
+
+        def read(part: Array) -> np.ndarray:
+            return model.backend.to_numpy(part).astype(np.float64)
+
+        units, scales = model.visible, self.scales
+        visible = replace(self.visible, bias=read(units.bias), dispersion=read(units.dispersion))
+        if units.decorrelation is not None:
+            visible = replace(visible, decorrelation=read(units.decorrelation))
+        if scales is not None:
+            weights = read(model.scale_weights)
+            scales = ScaleMixture(scales.values, weights / weights.sum())
+        return RBM(visible, read(model.weights), read(model.hidden_bias), scales)
 
 
 @dataclass(frozen=True)
@@ -215,10 +279,25 @@ class MappedRBM:
         return self.rbm.free_energy(inner) + self.data_map.residual_energy(rows, inner)
 
     def mean_rows(self, hidden: np.ndarray) -> np.ndarray:
-        """Return the mean row for each hidden state."""
+        """Return the mean row for each hidden state, at scale 1."""
         return self.data_map.backward(self.rbm.visible_mean(hidden))
 
-    def draw_rows(self, hidden: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """Draw a row for each hidden state."""
+    def draw_hidden(
+        self, rows: np.ndarray, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray | float]:
+        """Draw a hidden state (n_rows, n_hidden) and a scale (n_rows, 1) for each row."""
+        inner = self.data_map.forward(self.data_map.clean(rows))
+        scales = self.rbm.draw_scales(inner, rng)
+        probability = expit(self.rbm.hidden_logits(inner / scales))
+        return rng.random(probability.shape) < probability, scales
+
+    def draw_rows(
+        self, hidden: np.ndarray, rng: np.random.Generator, scales: np.ndarray | float | None = None
+    ) -> np.ndarray:
+        """Draw a row for each hidden state, at these scales (n_rows, 1) or at random ones."""
         inner = self.rbm.visible.draw(self.rbm.visible_mean(hidden), rng)
+        if (mixture := self.rbm.scales) is not None:
+            if scales is None:
+                scales = rng.choice(mixture.values, (len(hidden), 1), p=mixture.weights)
+            inner *= scales
         return self.data_map.backward(inner) + self.data_map.draw_residual(len(hidden), rng)

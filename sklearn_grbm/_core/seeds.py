@@ -19,3 +19,4 @@ class Stream(IntEnum):
     BALANCING = 10
     JUMPS = 11
     PRIOR_STATES = 12
+    FULL_NOISE = 13

@@ -56,6 +56,8 @@ class Settings:
     """The same for the visible units' dispersion parameters."""
     shared_dispersion: bool = False
     """Whether those parameters all take the same step."""
+    full_noise_from: float = 0.0
+    """The progress, from 0 to 1, from which a full noise covariance is learned, if there is one."""
 
 
 @dataclass(frozen=True)

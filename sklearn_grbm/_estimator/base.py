@@ -22,7 +22,7 @@ from .._core.training.training_set import TrainingSet
 from . import diagnostics, limits, validation
 from .defaults import attends_to_modes, resolve_settings
 from .failures import all_or_nothing, explains_memory_errors
-from .fitting import InitialRBM, cluster_starts, fit_rbm
+from .fitting import InitialRBM, cluster_starts, fit_rbm, initial_state
 from .parameters import Hyperparameters
 from .scoring import Distribution, score_rows
 from .state import FitState
@@ -39,8 +39,6 @@ class BaseRBM(Hyperparameters, Transformer, ABC):
     _rules: ClassVar[dict[str, validation.Rule]]
     """The valid values of each parameter."""
     _min_rows: ClassVar[int] = 1
-    _model_attributes: tuple[str, ...] = ("components_", "intercept_hidden_", "intercept_visible_")
-    """The public arrays that hold the model. Editing one invalidates the cached log Z."""
 
     components_: np.ndarray
     intercept_hidden_: np.ndarray
@@ -76,13 +74,21 @@ class BaseRBM(Hyperparameters, Transformer, ABC):
         rng = np.random.default_rng(seed)
         return data.units.initial_rbm(data.mean, int(self.n_components), rng)
 
+    def _finished(self, result: TrainingResult, data: TrainingSet) -> TrainingResult:
+        """Return the result of a new ``fit`` with its reserved hidden units added."""
+        return result
+
     def _may_start_on_clusters(self) -> bool:
         """Return whether the parameters leave ``fit`` free to try a start on far clusters too."""
         return attends_to_modes(self)
 
-    def _own_settings(self) -> dict[str, Any]:
+    def _own_settings(self, *, streaming: bool) -> dict[str, Any]:
         """Return the fields of ``Settings`` that the subclass's own parameters decide."""
         return {}
+
+    def _model_arrays(self) -> list[np.ndarray]:
+        """Return the public arrays that hold the model. An edit invalidates the cached log Z."""
+        return [self.components_, self.intercept_hidden_, self.intercept_visible_]
 
     # Fitting
 
@@ -112,7 +118,7 @@ class BaseRBM(Hyperparameters, Transformer, ABC):
         reset = not (self.warm_start and hasattr(self, "components_"))
         settings, data = self._prepare_training(X, reset=reset, streaming=False)
         result = fit_rbm(self, settings, data, self._state, self._starts)
-        self._store_result(result, data)
+        self._store_result(self._finished(result, data) if reset else result, data)
         self._check_fit(data)
         diagnostics.warn_if_unbalanced(result.gap)
         return self
@@ -141,14 +147,15 @@ class BaseRBM(Hyperparameters, Transformer, ABC):
         reset = not hasattr(self, "components_")
         settings, data = self._prepare_training(X, reset=reset, streaming=True)
         seed, start = self._state.seed, self._state.training
-        start = start or TrainingState(self._initial_rbm(settings, data, seed), seed)
+        start = start or initial_state(self._initial_rbm, settings, data, seed)
         self._store_result(train(settings, data, start), data)
         return self
 
     def _starts(self, data: TrainingSet) -> list[InitialRBM]:
         starts: list[InitialRBM] = [self._initial_rbm] * self.n_init
         if self._may_start_on_clusters():
-            starts += cluster_starts(data, int(self.n_components), self._state.seed)
+            n_hidden = int(self.n_components) - data.n_reserved_units
+            starts += cluster_starts(data, n_hidden, self._state.seed)
         return starts
 
     def _prepare_training(
@@ -180,7 +187,7 @@ class BaseRBM(Hyperparameters, Transformer, ABC):
             norms = (float(np.linalg.norm(chunk, axis=1).max()) for chunk in data.rows.chunks())
             state.max_row_norm = max(state.max_row_norm, *norms)
         settings = resolve_settings(self, data, state, streaming=streaming)
-        settings = replace(settings, **self._own_settings())
+        settings = replace(settings, **self._own_settings(streaming=streaming))
         limits.check_sampler_size(settings, data.units, n_hidden)
         if self.partition == "exact":
             limits.check_enumerable(data.units, n_hidden)
@@ -236,7 +243,7 @@ class BaseRBM(Hyperparameters, Transformer, ABC):
 
     def _checksum(self) -> str:
         """Return a string that changes when anyone assigns to, or edits, the model's attributes."""
-        arrays = (getattr(self, name) for name in self._model_attributes)
+        arrays = self._model_arrays()
         return "-".join(str(zlib.crc32(np.ascontiguousarray(x, "<f8").data)) for x in arrays)
 
     def _mapped_rbm(self) -> MappedRBM:
@@ -270,7 +277,8 @@ class BaseRBM(Hyperparameters, Transformer, ABC):
         Returns
         -------
         ndarray of shape (n_samples, n_components)
-            ``expit(X @ components_.T + intercept_hidden_)``; float32 for float32 input.
+            ``expit(X @ components_.T + intercept_hidden_)``; float32 for float32 input. A scale
+            mixture averages that over each row's likely scales.
         """
         rows = self._check_input(X)
         return map_rows(self._encoder(), rows)
@@ -368,7 +376,7 @@ class BaseRBM(Hyperparameters, Transformer, ABC):
         Returns
         -------
         ndarray of shape (n_samples, n_features)
-            The means, in the user's units.
+            The means, in the user's units. Those of a scale mixture are at scale 1.
         """
         mapped = self._mapped_rbm()
         n_hidden = mapped.rbm.n_hidden
@@ -409,13 +417,13 @@ class BaseRBM(Hyperparameters, Transformer, ABC):
         ndarray of shape (n_samples, n_features)
             The new rows, in the user's units.
         """
-        rows, mapped, encode = self._check_input(X), self._mapped_rbm(), self._encoder()
+        rows, mapped = self._check_input(X), self._mapped_rbm()
         self._state.n_gibbs_calls += 1
         rng = np.random.default_rng([self._state.seed, Stream.GIBBS, self._state.n_gibbs_calls])
 
         def step(chunk: np.ndarray) -> np.ndarray:
-            probability = encode(chunk)
-            return mapped.draw_rows(rng.random(probability.shape) < probability, rng)
+            hidden, scales = mapped.draw_hidden(chunk, rng)
+            return mapped.draw_rows(hidden, rng, scales)
 
         return map_rows(step, rows)
 

@@ -3,7 +3,8 @@
 import math
 from typing import Any
 
-from .._core.rbm import Units
+from .._core.data.columns import MAX_TABLE_COLUMNS
+from .._core.rbm import DEFAULT_EPOCHS, Units
 from .._core.samplers import SAMPLERS
 from .._core.samplers.chains import prefers_collapsed
 from .._core.settings import Settings
@@ -24,6 +25,8 @@ _PRECISION_FACTOR, _MAX_PRECISION, _MIN_ROWS = 20, 4, 10
 
 # Small data need a number of updates, not of epochs. Data of over 750 batches need fewer epochs.
 _MIN_UPDATES, _LARGE_N_BATCHES, _MAX_EPOCHS = 8000, 750, 2000
+# Given longer, a full noise covariance takes over the correlations that make an image's features.
+_MIN_UPDATES_FOR_IMAGES = 4000
 
 
 def _unless_auto(value: Any, automatic: Any) -> Any:
@@ -60,8 +63,13 @@ def _weight_decay(n_rows: int, n_visible: int) -> float:
 
 def _n_epochs(params: Hyperparameters, data: TrainingSet) -> int:
     n_epochs = data.units.default_epochs(int(params.n_components))
+    min_updates = _MIN_UPDATES
+    if data.covariance is not None:  # A full noise covariance leaves the units less to learn.
+        n_epochs = DEFAULT_EPOCHS
+        if len(data.mean) > MAX_TABLE_COLUMNS:
+            min_updates = _MIN_UPDATES_FOR_IMAGES
     n_batches = math.ceil(len(data.rows) / params.batch_size)
-    n_updates = min(max(n_epochs * n_batches, _MIN_UPDATES), n_epochs * _LARGE_N_BATCHES)
+    n_updates = min(max(n_epochs * n_batches, min_updates), n_epochs * _LARGE_N_BATCHES)
     return min(math.ceil(n_updates / n_batches), _MAX_EPOCHS)
 
 

@@ -1,7 +1,6 @@
 """Detecting a useless model, as far as that can be done without the cost of log Z."""
 
 import numpy as np
-from scipy.special import expit
 from sklearn.exceptions import ConvergenceWarning
 
 from .._core.data.rows import Rows
@@ -69,7 +68,7 @@ def check_fit(annealer: Annealer, data: TrainingSet, max_useful_log_z: float) ->
     # Few starts and steps, as every fit pays for them.
     warn_if_useless(mean_field_bound(annealer, n_starts=32, n_steps=8), max_useful_log_z)
     rows = data.rows.sample(N_SUMMARY_ROWS, np.random.default_rng(annealer.seed))
-    features = expit(annealer.rbm.hidden_logits(rows.read(slice(_N_FEATURE_ROWS))))
+    features = annealer.rbm.hidden_mean(rows.read(slice(_N_FEATURE_ROWS)))
     if len(features) > 1 and np.ptp(features, axis=0).max() < _MIN_FEATURE_RANGE:
         warn(
             "The features are all constant on the training rows. Check that the rows differ, "

@@ -34,6 +34,12 @@ _RETRY_SLOWDOWN = 8  # An automatic rate that fails early is too high by far, no
 _N_COMPARISON_ROWS, _N_COMPARISON_BETAS = 50_000, 1000
 
 
+def initial_state(
+    initial_rbm: InitialRBM, settings: Settings, data: TrainingSet, seed: int
+) -> TrainingState:
+    return TrainingState(data.completed(initial_rbm(settings, data.for_starts(), seed)), seed)
+
+
 def _validation_split(params: Hyperparameters, rows: Rows, seed: int) -> Split | None:
     """Set rows aside for early stopping, or return None if it is off."""
     n_validation = min(math.ceil(params.validation_fraction * len(rows)), _MAX_VALIDATION_ROWS)
@@ -69,7 +75,7 @@ class _Restarts:
         seen = _seen_by_starts(self.data, self.split)
         # With one BLAS thread, the result is the same in a worker as in the parent process.
         with serial_blas() if len(self.starts) > 1 else nullcontext():
-            start = TrainingState(initial_rbm(self.settings, seen, seed), seed)
+            start = initial_state(initial_rbm, self.settings, seen, seed)
             try:
                 return train_and_balance(self.settings, self.data, start, self.split)
             except DivergenceError as error:
@@ -123,7 +129,9 @@ def fit_rbm(
 ) -> TrainingResult:
     """Train anew, or from ``state.training`` for a warm start. If that fails, retry or warn."""
     split = _validation_split(params, data.rows, state.seed)
-    initial_rbms = starts(_seen_by_starts(data, split)) if state.training is None else []
+    initial_rbms = (
+        starts(_seen_by_starts(data, split).for_starts()) if state.training is None else []
+    )
 
     def attempt(settings: Settings) -> TrainingResult:
         if state.training is not None:

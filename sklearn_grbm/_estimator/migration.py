@@ -8,13 +8,15 @@ import math
 import sys
 from typing import Any
 
+import numpy as np
+
 State = dict[str, Any]
 
 _RBM_BEHAVIOUR = {"balance_modes": False, "ais_tol": "auto"}
 
 FORMAT_1_BEHAVIOUR: dict[str, State] = {
-    "GaussianBinaryRBM": _RBM_BEHAVIOUR,
-    "BernoulliRBMInductive": _RBM_BEHAVIOUR,
+    "GaussianBinaryRBM": _RBM_BEHAVIOUR | {"n_scales": 1},
+    "BernoulliRBMInductive": _RBM_BEHAVIOUR | {"init": "normal"},
     "ICADensity": {"n_components": None},
     "Whitener": {"n_components": None},
 }
@@ -109,6 +111,7 @@ def from_format_1(old: State, estimator_type: type) -> State:
         state["_whiten_method"] = state.pop("_whitening")
         state["_has_two_valued_columns"] = state.pop("_has_switches")
         state["_discrete_columns"] = state.pop("_discrete")
+        state["scales_"], state["scale_weights_"] = np.ones(1), np.ones(1)
         moments = state["_moments"]
         state["_moments"] = moments and _record("moments", "n_rows mean scatter", moments)
     if "_published" in state:  # Either fitted RBM.

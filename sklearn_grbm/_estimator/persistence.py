@@ -16,6 +16,7 @@ from .._core.partition.one_base import OneBaseResult
 from .._core.partition.shares import ShareGap
 from .._core.partition.summary import DataSummary
 from .._core.rbm import RBM
+from .._core.scales import ScaleMixture
 from .._core.training.state import TrainingState
 from .._core.units.bernoulli import BernoulliUnits
 from .._core.units.gaussian import GaussianUnits
@@ -27,6 +28,7 @@ SAVED_TYPES: dict[type, str] = {
     FitState: "fit_state",
     TrainingState: "training_state",
     RBM: "rbm",
+    ScaleMixture: "scale_mixture",
     BernoulliUnits: "bernoulli_units",
     GaussianUnits: "gaussian_units",
     DataSummary: "data_summary",

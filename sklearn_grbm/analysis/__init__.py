@@ -16,7 +16,7 @@ from .._core.data.whitening import VARIANCE_FLOOR
 from .._estimator.base import BaseRBM
 from .._estimator.validation import Number, check_value, draw_seed
 from .._gaussian import GaussianBinaryRBM
-from ._checks import check_rbm
+from ._checks import check_one_scale, check_rbm
 from ._gabor import fit_gabors
 from ._sources import separate_sources
 
@@ -92,6 +92,7 @@ def mixture_components(rbm: GaussianBinaryRBM, max_active: int | None = None) ->
     (array([0., 2.]), array([0.5, 0.5]))
     """
     check_rbm(rbm, GaussianBinaryRBM)
+    check_one_scale(rbm, "mixture_components")
     n_hidden, n_features = rbm.components_.shape
     max_states = min(_MAX_STATES, max(_MAX_SIZE // (n_hidden + n_features), n_hidden + 1))
     states, weights = [], []
@@ -102,7 +103,7 @@ def mixture_components(rbm: GaussianBinaryRBM, max_active: int | None = None) ->
         weights.append(weight)
     mapped, hidden, linear = rbm._mapped_rbm(), np.vstack(states), rbm._data_map().linear_part()
     # Square roots of the covariance in the modelled directions, and in the empty ones.
-    root = linear.backward(np.diag(np.exp(mapped.rbm.visible.dispersion)))
+    root = linear.backward(mapped.rbm.visible.mean(np.eye(len(mapped.rbm.weights))))
     empty = np.diag(linear.scale) - linear.backward(linear.forward(np.diag(linear.scale)))
     return Bunch(
         states=hidden,
@@ -167,6 +168,7 @@ def log_experts(rbm: BaseRBM, X: ArrayLike) -> np.ndarray:
     array([[ 1.77, -2.12]])
     """
     check_rbm(rbm)
+    check_one_scale(rbm, "log_experts")
     rows, mapped = rbm._check_input(X), rbm._mapped_rbm()
 
     def on_chunk(chunk: np.ndarray) -> np.ndarray:
@@ -204,13 +206,9 @@ def active_unit_histogram(rbm: BaseRBM, X: ArrayLike, *, random_state: Any = Non
     """
     check_rbm(rbm)
     rows, rng = rbm._check_input(X), np.random.default_rng(draw_seed(random_state))
-    encode = rbm._encoder()
-
-    def count(chunk: np.ndarray) -> np.ndarray:
-        probability = encode(chunk)
-        return (rng.random(probability.shape) < probability).sum(axis=1)
-
-    return np.bincount(map_rows(count, rows, np.intp), minlength=len(rbm.components_) + 1)
+    mapped = rbm._mapped_rbm()
+    counts = map_rows(lambda chunk: mapped.draw_hidden(chunk, rng)[0].sum(axis=1), rows, np.intp)
+    return np.bincount(counts, minlength=len(rbm.components_) + 1)
 
 
 def _logits(rbm: BaseRBM, clean: np.ndarray) -> np.ndarray:
@@ -260,6 +258,7 @@ def denoising_error(rbm: BaseRBM, X: ArrayLike, noise: float, *, random_state: A
     0.25
     """
     check_rbm(rbm)
+    check_one_scale(rbm, "denoising_error")
     errors = []
     for clean, noisy in _clean_and_noisy(rbm, X, noise, random_state):
         restored = rbm.inverse_transform(expit(_logits(rbm, noisy)))

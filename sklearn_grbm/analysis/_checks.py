@@ -15,3 +15,11 @@ def check_rbm(rbm: Any, kind: type = BaseRBM) -> None:
             "pass the fitted RBM itself."
         )
     check_is_fitted(rbm)
+
+
+def check_one_scale(rbm: BaseRBM, view: str) -> None:
+    if rbm._get_rbm().scales is not None:
+        raise ValueError(
+            f"{view} describes a model with one scale, and this one is a scale mixture. Fit it "
+            "with n_scales=1."
+        )

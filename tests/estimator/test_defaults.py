@@ -54,7 +54,8 @@ def test_a_stream_ends_near_fit(estimator, chunk):
     rbm = estimator(6, random_state=0)
     for start in list(range(0, 1000, chunk)) * n_passes:
         assert rbm.partial_fit(X[start : start + chunk]) is rbm
-    reference = estimator(6, random_state=0).fit(X[:1000]).score(X[1000:])
+    diagonal_noise = {"whiten": "zca"} if estimator is GaussianBinaryRBM else {}  # As a stream has.
+    reference = estimator(6, random_state=0, **diagonal_noise).fit(X[:1000]).score(X[1000:])
     assert rbm.score(X[1000:]) > reference - 0.3
     start = untrained(rbm).partial_fit(X[:1000])
     assert rbm.score(X[1000:]) > start.score(X[1000:]) + 1

@@ -127,6 +127,8 @@ def test_n_init_keeps_the_best_run():
 def test_warm_start_goes_on(estimator):
     X = data_for(estimator)
     params = {"shuffle": False, "learning_rate_schedule": "constant"}
+    if estimator is GaussianBinaryRBM:  # A full noise covariance is freed late in the first fit.
+        params["whiten"] = "standardize"
     twice = quick(estimator, max_iter=5, warm_start=True, **params).fit(X).fit(X)
     assert_same_model(twice, quick(estimator, max_iter=10, **params).fit(X))
     with pytest.raises(ValueError, match="n_components=3"):

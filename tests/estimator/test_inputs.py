@@ -124,7 +124,8 @@ def test_any_fit_is_finite_and_normalised_or_clearly_refused(case, sizes, dtype,
         try:
             getattr(rbm, method)(X)
         except ValueError as error:
-            assert "learning_rate" in str(error) or "1 sample" in str(error)
+            causes = "learning_rate", "1 sample", "whiten='learned' learns the noise"
+            assert any(cause in str(error) for cause in causes)
             return
         outputs = rbm.score_samples(X), rbm.transform(X), rbm.gibbs(X), rbm.sample(3, 0)
         assert all(np.isfinite(output).all() for output in (*outputs, rbm.denoise(X[:2], 0.1)))

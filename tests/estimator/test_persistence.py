@@ -71,7 +71,8 @@ def test_a_saved_model_holds_plain_state_and_no_rows(estimator):
     leaves = list(leaves_of(rbm.__getstate__()["_state"]))
     plain = str, int, float, tuple, np.ndarray, type(None)
     assert len(leaves) > 30 and all(type(leaf) in plain for leaf in leaves)
-    assert not any(np.ndim(leaf) == 2 and leaf.shape[1] == 37 for leaf in leaves)
+    tables = [leaf for leaf in leaves if np.ndim(leaf) == 2 and leaf.shape[1] == 37]
+    assert all(len(table) == 37 for table in tables)  # Only a full noise covariance is square.
 
 
 def test_a_file_from_a_later_format_is_refused(estimator, monkeypatch):

@@ -2,7 +2,7 @@
 
 Each format has a folder. Write the newest again whenever that format changes before its release.
 Never replace a released one: its files stand for those that users have. This script uses only the
-public interface of release 0.1.0.
+public interface.
 """
 
 import copy
@@ -56,12 +56,18 @@ def models():
         "gaussian_streamed": streamed(gaussian(whiten="zca", max_update_norm=0.001), REAL),
         "gaussian_bit_column": scored(gaussian(), WITH_BIT),
         "gaussian_tempering": scored(gaussian(sampler="pt", momentum=0.5), REAL),
+        "gaussian_learned": scored(gaussian(whiten="learned"), DEFICIENT),
+        "gaussian_linear_units": scored(gaussian().set_params(n_components=19), REAL),
+        "gaussian_scales": scored(gaussian(n_scales=4), REAL),
+        "gaussian_streamed_scales": streamed(gaussian(whiten="learned", n_scales=3), REAL),
         "gaussian_edited": edited(gaussian(), REAL),
         "gaussian_known": (GaussianBinaryRBM.from_parameters(*known, **SHORT), REAL),
         "bernoulli_unscored": (bernoulli(partition="ais").fit(BITS), BITS),
         "bernoulli_scored": scored(bernoulli(partition="ais", principle="pl"), BITS),
         "bernoulli_streamed": streamed(bernoulli(optimizer="sgd", binarize=2), 3 * BITS),
-        "bernoulli_tempering": scored(bernoulli(sampler="pt", averaging=False), BITS),
+        "bernoulli_tempering": scored(
+            bernoulli(sampler="pt", averaging=False, init="sparse"), BITS
+        ),
         "whitener_pca": (Whitener("pca").fit(DEFICIENT), DEFICIENT),
         "whitener_standardize": (Whitener("standardize").fit(DEFICIENT), DEFICIENT),
         "ica": (ICADensity("laplace", random_state=0).fit(DEFICIENT), DEFICIENT),

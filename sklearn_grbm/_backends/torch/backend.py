@@ -59,6 +59,7 @@ class TorchBackend:
 
     is_host = False
     xp: Any = SimpleNamespace(
+        amax=torch.amax,
         clip=torch.clamp,
         exp=torch.exp,
         log=torch.log,

@@ -2,6 +2,9 @@
 
 import numpy as np
 
+MAX_TABLE_COLUMNS = 48
+"""Wider rows are more often images or signals, whose best features come from correlations."""
+
 _MIN_COUNT = 10  # A value seen fewer times than this says little about its column.
 _MIN_RARER_SHARE = 0.02  # If the rarer of two values is rarer still, a third may have been missed.
 _MOSTLY = 0.8  # The share of rows from which one value makes a column "mostly constant".

@@ -6,6 +6,8 @@ from typing import Self
 
 import numpy as np
 
+from .rows import RowFunction
+
 _MAX_COVARIANCE_COLUMNS = 16384  # Their covariance matrix takes 2 GB.
 _ROUNDING_ERROR = 1e-14  # A deviation this small, relative to the mean, counts as none.
 
@@ -19,9 +21,18 @@ class Moments:
     """Of shape (n_columns,)."""
     scatter: np.ndarray
     """``n_rows`` times the covariance (n_columns, n_columns), or only its diagonal."""
+    excess_weight: float = 0.0
+    """If rows were weighted: the sum of their weights, less ``n_rows``."""
 
     @classmethod
-    def of(cls, chunks: Iterable[np.ndarray], n_columns: int, *, full: bool) -> Self:
+    def of(
+        cls,
+        chunks: Iterable[np.ndarray],
+        n_columns: int,
+        *,
+        full: bool,
+        precision: RowFunction | None = None,
+    ) -> Self:
         """Measure chunks of rows; ``full`` asks for the covariances as well as the variances."""
         if full and n_columns > _MAX_COVARIANCE_COLUMNS:
             raise ValueError(
@@ -29,23 +40,33 @@ class Moments:
                 f"{_MAX_COVARIANCE_COLUMNS} columns. Use 'standardize', or fewer columns."
             )
         scatter = np.zeros((n_columns, n_columns) if full else n_columns)
-        return cls(0, np.zeros(n_columns), scatter).updated(chunks)
+        return cls(0, np.zeros(n_columns), scatter).updated(chunks, precision)
 
-    def updated(self, chunks: Iterable[np.ndarray]) -> Self:
-        """Include more rows, by the pairwise update of Chan, Golub & LeVeque (1979)."""
+    def updated(self, chunks: Iterable[np.ndarray], precision: RowFunction | None = None) -> Self:
+        """Include more rows, by the pairwise update of Chan, Golub & LeVeque (1979).
+
+        If rows differ in scale, ``precision`` gives 1 / scale**2 for each. The covariance is then
+        that at scale 1.
+        """
         n_rows, mean, scatter = self.n_rows, self.mean, self.scatter
+        total = n_rows + self.excess_weight
         with np.errstate(over="ignore", invalid="ignore"):
             for chunk in (chunk.astype(np.float64, copy=False) for chunk in chunks):
-                # Measuring from the first row keeps a constant column exactly constant.
-                chunk_mean = chunk[0] + (chunk - chunk[0]).mean(axis=0)
-                share = len(chunk) / (n_rows + len(chunk))
+                weights = precision(chunk) if precision else None
+                weight = len(chunk) if weights is None else weights.sum()
+                offsets = chunk - chunk[0]  # This keeps a constant column exactly constant.
+                offset = offsets.mean(axis=0) if weights is None else weights @ offsets / weight
+                chunk_mean = chunk[0] + offset
+                share = weight / (total + weight)
                 shift = chunk_mean - mean
-                terms = np.vstack([chunk - chunk_mean, shift * np.sqrt(n_rows * share)])
+                terms = np.vstack([chunk - chunk_mean, shift * np.sqrt(total * share)])
+                if weights is not None:
+                    terms[:-1] *= np.sqrt(weights)[:, None]
                 scatter = scatter + (terms.T @ terms if scatter.ndim == 2 else (terms**2).sum(0))
-                n_rows, mean = n_rows + len(chunk), mean + share * shift
+                n_rows, total, mean = n_rows + len(chunk), total + weight, mean + share * shift
         if not np.isfinite(scatter).all():
             raise ValueError("The variance of X overflows float64. Divide X by a constant.")
-        return type(self)(n_rows, mean, scatter)
+        return type(self)(n_rows, mean, scatter, float(total - n_rows))
 
     @property
     def std(self) -> np.ndarray:

@@ -84,6 +84,11 @@ class Rows:
     def subset(self, positions: np.ndarray) -> Self:
         return replace(self, index=self.index[positions])
 
+    def mapped(self, function: RowFunction) -> Self:
+        """Apply one more function on each read."""
+        first = self.preprocess or dense
+        return replace(self, preprocess=lambda rows: function(first(rows)))
+
     def sample(self, n_rows: int, rng: np.random.Generator) -> Self:
         """Select at most ``n_rows`` rows, in random order."""
         return self.subset(rng.choice(len(self), min(n_rows, len(self)), replace=False))

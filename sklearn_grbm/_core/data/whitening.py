@@ -83,6 +83,18 @@ class Whitening(DataMap):
         """Undo ``filters_backward``."""
         return self._reduce(filters * self.scale, self.inverse)
 
+    def covariance(self, moments: Moments) -> np.ndarray:
+        """Return the covariance (n_visible, n_visible) of the mapped rows."""
+        forward = self.linear_part().forward
+        return forward(forward(moments.scatter).T) / moments.n_rows
+
+    def followed_by(self, square: np.ndarray) -> Self:
+        """Return the map ``forward(rows) @ square``, for an invertible (n_visible, n_visible)."""
+        matrix = self._expand(square.T, self.matrix)
+        inverse = self._to_standardized(np.linalg.inv(square)).T
+        log_det = self.matrix_log_det + float(np.linalg.slogdet(square)[1])
+        return replace(self, matrix=matrix, inverse=inverse, matrix_log_det=log_det)
+
     def residual_energy(self, rows: np.ndarray, mapped: np.ndarray) -> np.ndarray | float:
         if not self.n_empty:
             return 0.0
@@ -107,7 +119,9 @@ def _nearest_rotation(matrix: np.ndarray) -> np.ndarray:
 
 
 def fit_whitening(moments: Moments, method: str, prefer: np.ndarray | None = None) -> Whitening:
-    """Make the map for ``method``: "standardize", "pca" or "zca".
+    """Make the map for ``method``: "standardize", "project", "pca" or "zca".
+
+    "project" standardises, and drops the empty directions without whitening the others.
 
     The rank comes from the correlation matrix, so that it does not depend on the columns' units.
     A rotation then gives the whitening that was asked for. ZCA stays as close to the columns as
@@ -133,6 +147,12 @@ def fit_whitening(moments: Moments, method: str, prefer: np.ndarray | None = Non
         columns = prefer
     else:
         columns = _independent_columns(basis)
+
+    if method == "project":
+        if rank == len(varying):
+            return Whitening(mean, scale, varying)
+        matrix = _nearest_rotation(basis[columns]) @ basis.T
+        return Whitening(mean, scale, columns, matrix, matrix.T)
 
     axes_in_user_units = basis * lengths * scale[:, None]
     if method == "zca":

@@ -39,7 +39,7 @@ class DataSummary:
         n_states: int = N_SUMMARY_STATES,
     ) -> Self:
         rng, n_rows = np.random.default_rng(seed), len(rows)
-        rows = rows.sample(max(N_SUMMARY_ROWS, n_states), rng)
+        rows = rbm.at_scale_one(rows.sample(max(N_SUMMARY_ROWS, n_states), rng), rng)
         sums = [expit(rbm.hidden_logits(chunk)).sum(axis=0) for chunk in rows.chunks()]
         mean = sum(sums, np.zeros(rbm.n_hidden)) / len(rows)
         chunks = rows.subset(np.arange(n_states) % len(rows)).chunks()

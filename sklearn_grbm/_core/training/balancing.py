@@ -14,6 +14,7 @@ from dataclasses import replace
 import numpy as np
 
 from ..._backends import serial_blas
+from ..data.rows import Rows
 from ..partition.annealing import Annealer, step_cost
 from ..partition.probe import probe_chains
 from ..partition.sampling import covering_states
@@ -84,6 +85,9 @@ class _Balancer:
         rbm, seed = self._rbm.tilted(tilt), int(self._rng.integers(2**31))
         return self._data.annealer(self._backend, rbm, _N_CLUSTERS, seed, _N_ROWS)
 
+    def _data_rows(self, n_rows: int) -> Rows:
+        return self._rbm.at_scale_one(self._data.rows.sample(n_rows, self._rng), self._rng)
+
     @property
     def pool(self) -> WeightedStates:
         """All samples so far, as one sample of the model without a tilt."""
@@ -124,7 +128,7 @@ class _Balancer:
 
     def best_tilt(self, budget_factor: int) -> np.ndarray:
         """Improve the tilt, with a fresh sample after each large step."""
-        rows = self._data.rows.sample(_N_ROWS, self._rng)
+        rows = self._data_rows(_N_ROWS)
         problem = TiltProblem(np.vstack([*map(self._rbm.hidden_logits, rows.chunks())]))
         tilts, log_zs, has_heavy_modes = [self.no_tilt], [self.pool.log_total], False
         while True:
@@ -159,7 +163,7 @@ class _Balancer:
         chosen = systematic_sample(states.weights, n_rows, self._rng.random())
         distinct, counts = np.unique(chosen, return_counts=True)
         means = self._rbm.visible_mean(1.0 * states.hidden[distinct])
-        rows = np.vstack([*self._data.rows.sample(n_rows, self._rng).chunks()])
+        rows = np.vstack([*self._data_rows(n_rows).chunks()])
         return share_gap(self._rbm.visible.draw(means, self._rng), counts / n_rows, rows, len(rows))
 
 

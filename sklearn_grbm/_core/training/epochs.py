@@ -81,6 +81,8 @@ def _run_epochs(
                 rate = settings.learning_rate * schedule(now)
                 trainer.step(rate)
                 step += 1
+                if now >= settings.full_noise_from:
+                    trainer.learn_full_noise(rate, is_last=step == n_steps)
                 bar.update()
                 is_due = step - last_check >= _UPDATES_PER_DIVERGENCE_CHECK or step == n_steps
                 # A check would stall a GPU, so there it waits for the end of the epoch.

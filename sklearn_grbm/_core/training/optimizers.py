@@ -46,11 +46,11 @@ class SGD:
         self.backend, self._rate_factor = model.backend, fraction**self.batch_exponent
         self._rate = self.backend.zeros(1)
         scalars = self._rate, fraction, self.momentum, self.second_moment_rate
-        velocity, second_moment = self.backend.zeros(2, len(model.flat))
+        velocity, second_moment = self.backend.zeros(2, len(model.optimized))
         self.buffers = {"velocity": velocity} if self.momentum else {}
         self.buffers |= {"second_moment": second_moment} if self.second_moment_rate else {}
         # The weights are updated as one matrix, and all other parameters as a matrix of one row.
-        flats = gradient.flat, model.flat, velocity, second_moment
+        flats = gradient.optimized, model.optimized, velocity, second_moment
         n_weights = model.n_visible * model.n_hidden
         weights = [flat[:n_weights].reshape(model.weights.shape) for flat in flats]
         vectors = [flat[n_weights:].reshape(1, -1) for flat in flats]

@@ -19,7 +19,7 @@ class Plain:
 
     def apply_step(self, step: DeviceRBM) -> None:
         """Change the model by a step in these parameters."""
-        self.model.flat += step.flat
+        self.model.optimized += step.optimized
 
 
 class Centered(Plain):

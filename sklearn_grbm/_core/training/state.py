@@ -12,8 +12,8 @@ from ..rbm import RBM
 class TrainingState:
     """A checkpoint on the host, from which training resumes bit for bit.
 
-    An array is None before training, or if the settings do not use it. ``average`` and the
-    optimizer's arrays have the layout of ``DeviceRBM.flat``.
+    An array is None before training, or if the settings do not use it. ``average`` has the
+    layout of ``DeviceRBM.flat``, and the optimizer's arrays that of ``DeviceRBM.optimized``.
     """
 
     rbm: RBM

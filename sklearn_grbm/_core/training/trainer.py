@@ -12,12 +12,15 @@ from ..rbm import RBM
 from ..samplers.jumps import N_PROPOSAL_ROWS, Jumps
 from ..seeds import Stream
 from ..settings import Settings, TrainerContext
+from .full_noise import FullNoise
 from .optimizers import OPTIMIZERS
 from .parametrizations import PARAMETRIZATIONS
+from .scale_sampler import ScaleSampler
 from .state import TrainingState
 from .training_set import TrainingSet
 
-_MAX_PARAMETER = 1e4  # Past it, float32 cannot resolve the logits.
+# Past this, float32 cannot resolve the logits. The unit of a rare two-valued column needs 1e4.
+_MAX_PARAMETER = 3e4
 _HIDDEN_MEAN_RATE = 0.05  # The running mean of the hidden units covers about 20 batches.
 _AVERAGING_POWER = 8  # Iterate t has a weight of about t**8 (Shamir & Zhang 2013).
 # Successive iterates are nearly equal, so after the first 70 only every seventh is averaged.
@@ -69,6 +72,12 @@ class Trainer:
         floor, self._max_dispersion = units.dispersion_limits()
         # A model that was given a value below the floor keeps it.
         self._min_dispersion = backend.from_numpy(np.minimum(floor, units.dispersion))
+        self._scales = rbm.scales and ScaleSampler(self.model, rbm.scales, fraction)
+        self._full_noise = None
+        if data.covariance is not None and len(data.mean):
+            self._full_noise = FullNoise(
+                self.model, data.covariance, math.exp(floor), settings.batch_size
+            )
         self._replay = backend.replayer()
         self._start_from_data()
         self._restore(state)
@@ -82,10 +91,12 @@ class Trainer:
             self.backend.draw_bits(hidden[sources], chains, self.random)
 
     def _encode(self, rows: np.ndarray) -> tuple[Array, Array]:
-        """Return the states of host rows, and their hidden probabilities."""
+        """Return the states of host rows, and their hidden probabilities, at scale 1."""
         visible = self.backend.from_numpy(rows)
         hidden = self.backend.zeros(len(rows), self.model.n_hidden)
         self.model.visible.encode(visible)
+        if self._scales:
+            self._scales.rescale(visible, self.random)
         self.model.hidden_given_means(visible, hidden)
         return visible, hidden
 
@@ -102,6 +113,14 @@ class Trainer:
             _, hidden = self._encode(self.data.rows.sample(N_PROPOSAL_ROWS, rng).read(slice(None)))
             self.jumps.jump(hidden, rng)
 
+    def learn_full_noise(self, rate: float, is_last: bool) -> None:
+        """Call this after a ``step`` to update the noise covariance, if it is full and is due."""
+        noise = self._full_noise
+        if noise and (is_last or self.n_updates % noise.interval == 0):
+            rng = np.random.default_rng([self.seed, Stream.FULL_NOISE, self.n_updates])
+            rows = self.data.rows.sample(noise.n_rows, rng).read(slice(None))
+            noise.step(*self._encode(rows), rate / self.settings.learning_rate)
+
     def _update(self) -> None:
         """The part of a step that a GPU replays: it reads nothing from the host."""
         backend, xp, settings = self.backend, self.backend.xp, self.settings
@@ -111,6 +130,8 @@ class Trainer:
             units.draw(batch.values, self.random)
         if batch.observed is not None:
             self.model.redraw_missing(batch.values, batch.observed, self.random)
+        if self._scales:
+            self._scales.learn(self._scales.rescale(batch.values, self.random), batch.weight)
         self.principle.gradient(gradient, self.random)
         backend.lerp(self.hidden_mean, self.principle.batch_hidden_mean, self._hidden_mean_rate)
 
@@ -174,7 +195,7 @@ class Trainer:
 
     def check_divergence(self) -> None:
         # Comparisons with NaN are false, so NaN counts as divergence.
-        is_bounded = abs(self.model.flat).max() < _MAX_PARAMETER and all(
+        is_bounded = abs(self.model.optimized).max() < _MAX_PARAMETER and all(
             array.max() < np.inf for array in self.optimizer.buffers.values()
         )
         if not is_bounded or (self.model.visible.dispersion > self._max_dispersion).any():

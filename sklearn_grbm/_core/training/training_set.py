@@ -1,16 +1,18 @@
 """The rows that a model is trained on, and cheap estimates of how well it fits them."""
 
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from ..._backends import Backend
+from ..data.columns import sample_positions
 from ..data.rows import Rows
 from ..partition.annealing import Annealer
 from ..partition.one_base import rough_log_z
 from ..partition.summary import DataSummary
 from ..rbm import RBM, Units
+from ..scales import ScaleMixture, rough_scales
 
 # A short AIS run, as it is repeated often. Comparisons allow for the error that it reports.
 _N_ROUGH_CHAINS, _N_ROUGH_BETAS = 32, 32
@@ -34,6 +36,36 @@ class TrainingSet:
     """The kind and number of visible units that the rows need. Their parameters do not matter."""
     holds_means: bool = False
     """Whether rows are means, such as probabilities of bits, from which states must be drawn."""
+    covariance: np.ndarray | None = None
+    """For a full noise covariance: that (n_visible, n_visible) of all rows seen, at scale 1."""
+    decorrelation: np.ndarray | None = None
+    """For a full noise covariance: the units' decorrelation that training starts from."""
+    scales: ScaleMixture | None = None
+    """For a scale mixture: the one that training starts from."""
+    n_reserved_units: int = 0
+    """The hidden units that a start leaves out, as they are to be added after training."""
+
+    def typical_rows(self) -> np.ndarray:
+        """Return a small sample of the rows, in float64. It is the same each time."""
+        sample = self.rows.subset(sample_positions(len(self.rows), len(self.mean)))
+        return np.vstack([*sample.chunks()], dtype=np.float64)
+
+    def for_starts(self) -> Self:
+        """Return the data as a start should see them, which knows only plain units at scale 1."""
+        rows, matrix = self.rows, self.decorrelation
+        if self.scales is not None:
+            rows = rows.mapped(lambda chunk: chunk / self._rough_scales(chunk)[:, None])
+        if matrix is not None:
+            rows = rows.mapped(lambda chunk: chunk @ matrix)
+        return replace(self, rows=rows, decorrelation=None, scales=None)
+
+    def _rough_scales(self, rows: np.ndarray) -> np.ndarray:
+        return rough_scales(rows if self.decorrelation is None else rows @ self.decorrelation)
+
+    def completed(self, start: RBM) -> RBM:
+        """Give a start the scales and the full noise covariance that these data are to have."""
+        visible = replace(start.visible, decorrelation=self.decorrelation)
+        return replace(start, visible=visible, scales=self.scales)
 
     def free_energy(self, rbm: RBM, rows: Rows, seed: int) -> np.ndarray:
         """Return the free energy (n_rows,) of some of the data. One seed draws the same states."""

@@ -18,6 +18,7 @@ from ..rbm import RBM, MappedRBM, Units
 from ..weighted import WeightedStates
 
 _INITIAL_WEIGHT_STD = 0.01  # The usual choice, and that of scikit-learn's BernoulliRBM.
+_SPARSE_LOG_ODDS = -4.5  # 1% of the units are on. Fewer give hardly better features, and cost nats.
 _MIN_BASE_RATE = 1e-6  # Keeps the base distribution's log-odds finite.
 _SUFFICIENT_ESS = 8  # Prior states that suit a row: about half as many as it has chains.
 _TINY = 1e-300  # Keeps the log of a probability finite.
@@ -55,9 +56,7 @@ class BernoulliUnits(Units):
 
     def initial_rbm(self, data_mean: np.ndarray, n_hidden: int, rng: np.random.Generator) -> RBM:
         """Small weights, with biases that give the data's mean and half of the hidden units on."""
-        weights = rng.normal(0, _INITIAL_WEIGHT_STD, (len(data_mean), n_hidden))
-        bias = logit(data_mean) - weights.sum(axis=1) / 2
-        return RBM(BernoulliUnits(bias), weights, -data_mean @ weights)
+        return _small_weights(data_mean, n_hidden, 0.0, rng)
 
     def n_enumerated(self, n_hidden: int) -> int:
         """Both layers are binary, so the smaller one is listed."""
@@ -143,3 +142,17 @@ class DeviceBernoulliUnits(DeviceUnits):
 
     def training_threads(self) -> AbstractContextManager[None]:
         return serial_blas()
+
+
+def _small_weights(
+    data_mean: np.ndarray, n_hidden: int, log_odds: float, rng: np.random.Generator
+) -> RBM:
+    """Return a model with about the data's mean, whose hidden units have these log-odds."""
+    weights = rng.normal(0, _INITIAL_WEIGHT_STD, (len(data_mean), n_hidden))
+    bias = logit(data_mean) - weights.sum(axis=1) * expit(log_odds)
+    return RBM(BernoulliUnits(bias), weights, log_odds - data_mean @ weights)
+
+
+def sparse_init(data_mean: np.ndarray, n_hidden: int, rng: np.random.Generator) -> RBM:
+    """Small weights, with few hidden units on. Each then learns to detect one rare pattern."""
+    return _small_weights(data_mean, n_hidden, _SPARSE_LOG_ODDS, rng)

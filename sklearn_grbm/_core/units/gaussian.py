@@ -1,14 +1,15 @@
-"""Gaussian visible units: their distribution, their initialisations and their posterior.
+"""Gaussian visible units: their distribution and their initialisations.
 
 Equation numbers are those of Melchior, Wang & Wiskott (2017).
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Self, cast
+from typing import Self
 
 import numpy as np
+from scipy.optimize import linear_sum_assignment
 from scipy.special import logit
 
 from ..._backends import Array, Backend
@@ -16,11 +17,11 @@ from .. import conditional
 from ..data.columns import sample_positions, two_valued
 from ..data.moments import Moments
 from ..data.rows import RowFunction, Rows
-from ..data.whitening import VARIANCE_FLOOR, Whitening
 from ..device import DeviceUnits
 from ..enumeration import Enumeration
 from ..rbm import RBM, MappedRBM, Units
 from ..weighted import WeightedStates
+from .gaussian_posterior import GaussianPosterior
 
 SIGMA_FLOOR = 0.05
 """The least sigma, for data of unit variance. It bounds the density of a discrete column."""
@@ -43,6 +44,8 @@ class GaussianUnits(Units):
     Given h, v is normal with mean ``b + W.h`` and unit variance, so the paper's weights and
     visible bias are sigma times these. A change of sigma then rescales the density and leaves
     p(h) alone, which lets sigma learn about as fast as the other parameters.
+
+    With a full noise covariance, the states are ``v = x @ decorrelation / sigma``.
     """
 
     principles = ("ml", "sm")
@@ -55,7 +58,15 @@ class GaussianUnits(Units):
         return cls(np.zeros(n_visible), np.zeros(n_visible))
 
     def encode(self, rows: np.ndarray) -> np.ndarray:
-        return rows * np.exp(-self.dispersion)
+        decorrelated = rows if self.decorrelation is None else rows @ self.decorrelation
+        return decorrelated * np.exp(-self.dispersion)
+
+    def decode(self, states: np.ndarray) -> np.ndarray:
+        """Undo ``encode``."""
+        scaled = states * np.exp(self.dispersion)
+        if self.decorrelation is None:
+            return scaled
+        return np.linalg.solve(self.decorrelation.T, scaled.T).T
 
     def energy(self, rows: np.ndarray) -> np.ndarray:
         residual = self.encode(rows) - self.bias
@@ -65,13 +76,14 @@ class GaussianUnits(Units):
         return np.einsum("nd,nd->n", activation, activation) / 2
 
     def log_constant(self) -> float:
-        return float(np.sum(np.log(2 * np.pi) / 2 + self.dispersion - self.bias**2 / 2))
+        log_det = 0.0 if self.decorrelation is None else np.linalg.slogdet(self.decorrelation)[1]
+        return float(np.sum(np.log(2 * np.pi) / 2 + self.dispersion - self.bias**2 / 2) - log_det)
 
     def mean(self, activation: np.ndarray) -> np.ndarray:
-        return activation * np.exp(self.dispersion)
+        return self.decode(activation)
 
     def draw(self, mean: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        return mean + np.exp(self.dispersion) * rng.standard_normal(mean.shape)
+        return mean + self.decode(rng.standard_normal(mean.shape))
 
     def on_device(self, backend: Backend, bias: Array, dispersion: Array) -> DeviceUnits:
         return DeviceGaussianUnits(backend, bias, dispersion)
@@ -142,17 +154,23 @@ class GaussianUnits(Units):
             states = WeightedStates(
                 hidden, log_weights - mapped.rbm.log_hidden_marginal(1.0 * hidden)
             )
-        return partial(_Posterior(backend, mapped, states, rng).mean, noise=noise)
+        return partial(GaussianPosterior(backend, mapped, states, rng).mean, noise=noise)
 
 
 class DeviceGaussianUnits(DeviceUnits):
     """The states v = x / sigma have unit variance, so only their encoding reads sigma."""
 
     def encode(self, rows: Array) -> None:
+        if self.decorrelation is not None:
+            rows[...] = rows @ self.decorrelation
         self.backend.scale_columns(rows, self.backend.xp.exp(-self.dispersion))
 
     def decode(self, states: Array) -> None:
-        states *= self.backend.xp.exp(self.dispersion)
+        backend = self.backend
+        states *= backend.xp.exp(self.dispersion)
+        if self.decorrelation is not None:
+            inverse = np.linalg.inv(backend.to_numpy(self.decorrelation))
+            states[...] = states @ backend.from_numpy(inverse)
 
     def mean(self, field: Array, bias: Array) -> None:
         self.backend.add_bias(field, bias)
@@ -229,71 +247,27 @@ def with_columns(rbm: RBM, old: np.ndarray, new: np.ndarray) -> RBM:
     weights[targets] = rbm.weights[sources]
     units.bias[targets] = rbm.visible.bias[sources]
     units.dispersion[targets] = rbm.visible.dispersion[sources]
-    return RBM(units, weights, rbm.hidden_bias)
+    if rbm.visible.decorrelation is not None:
+        matrix = np.eye(len(new))
+        if len(sources) == len(old):  # Part of the old matrix might be singular.
+            matrix[np.ix_(targets, targets)] = rbm.visible.decorrelation
+        units = replace(units, decorrelation=matrix)
+    return replace(rbm, visible=units, weights=weights)
 
 
-class _Posterior:
-    """Conditions a model on noisy or missing cells, which gives a Gaussian RBM for each row.
+def with_white_decorrelation(rbm: RBM, covariance: np.ndarray) -> RBM:
+    """Return the same model, with a ``decorrelation`` that also whitens rows of this covariance.
 
-    It works on standardised columns s, where cells have not been mixed by a rotation. There the
-    energy is ``s.precision.s / 2 - s.(bias + weights.h) - c.h``. A diagonal precision is kept as a
-    vector, so that wide data need no square matrix.
+    Rotating the states changes nothing, and the SVD finds the rotation that serves both ends.
     """
-
-    def __init__(
-        self,
-        backend: Backend,
-        mapped: MappedRBM,
-        prior: WeightedStates | None,
-        rng: np.random.Generator,
-    ) -> None:
-        rbm, whitening = mapped.rbm, cast(Whitening, mapped.data_map)
-        self.backend, self.prior, self.rng, self.whitening = backend, prior, rng, whitening
-        inverse_sigma = np.exp(-rbm.visible.dispersion)
-        filters = np.vstack([rbm.visible.bias, rbm.weights.T]) * inverse_sigma
-        filters = whitening.filters_backward(filters) * whitening.scale
-        self.bias, self.weights, self.hidden_bias = filters[0], filters[1:].T, rbm.hidden_bias
-        if whitening.matrix is None:
-            self.precision = np.full(len(self.bias), 1 / VARIANCE_FLOOR)
-            self.precision[whitening.columns] = inverse_sigma**2
-        else:
-            self.precision = whitening.matrix.T * inverse_sigma**2 @ whitening.matrix
-            if whitening.n_empty:
-                onto_empty = np.eye(len(self.bias)) - whitening.inverse @ whitening.matrix
-                self.precision += onto_empty / VARIANCE_FLOOR
-
-    def mean(self, rows: np.ndarray, noise: np.ndarray) -> np.ndarray:
-        """Return E[x | rows]. Rows with the same missing cells share one factorisation."""
-        means, missing = np.empty_like(rows), np.ascontiguousarray(np.isnan(rows))
-        patterns = missing.view(f"V{rows.shape[1]}").ravel()  # One comparable value a row.
-        for first in np.unique(patterns, return_index=True)[1]:
-            group = patterns == patterns[first]
-            means[group] = self._mean(rows[group], np.where(missing[first], np.inf, noise))
-        return means
-
-    def _mean(self, rows: np.ndarray, noise: np.ndarray) -> np.ndarray:
-        """The same for one noise level a column: 0 if it is exact, and inf if it is missing."""
-        mean, scale = self.whitening.mean, self.whitening.scale
-        free = noise > 1e-100 * scale  # Less noise would overflow its precision, and is exact.
-        seen = np.where(np.isinf(noise), 0, (rows - mean) / scale)
-        noise_precision = (scale[free] / noise[free]) ** 2
-        bias = self.bias[free] + seen[:, free] * noise_precision
-        # With a square root of the free cells' precision, go to states of unit variance.
-        if is_diagonal := self.precision.ndim == 1:
-            root = np.sqrt(self.precision[free] + noise_precision)
-            weights, bias = self.weights[free] / root[:, None], bias / root
-        else:
-            root = np.linalg.cholesky(self.precision[np.ix_(free, free)] + np.diag(noise_precision))
-            bias -= seen[:, ~free] @ self.precision[np.ix_(~free, free)]
-            weights = np.linalg.solve(root, self.weights[free])
-            bias = np.linalg.solve(root, bias.T).T
-        hidden_biases = self.hidden_bias + seen[:, ~free] @ self.weights[~free] + bias @ weights
-        rbm = RBM(GaussianUnits.standard(len(weights)), weights, np.zeros(len(self.hidden_bias)))
-        hidden = conditional.collapsed_hidden_mean(
-            self.backend, rbm, hidden_biases, self.prior, self.rng
-        )
-        states = bias + hidden @ weights.T
-        standardized = states / root if is_diagonal else np.linalg.solve(root.T, states.T).T
-        result = rows.copy()
-        result[:, free] = standardized * scale[free] + mean[free]
-        return result
+    variances, axes = np.linalg.eigh(covariance)
+    whiten, unwhiten = (axes * variances**power @ axes.T for power in (-0.5, 0.5))
+    left, gains, right = np.linalg.svd(rbm.visible.encode(unwhiten))
+    # Each new coordinate takes the place and the sign of the column that it is closest to.
+    _, order = linear_sum_assignment(np.abs(left), maximize=True)
+    signs = np.where(left[:, order].diagonal() < 0, -1, 1)
+    rotation, decorrelation = right[order] * signs[:, None], whiten @ left[:, order] * signs
+    units = GaussianUnits(
+        rotation @ rbm.visible.bias, -np.log(gains[order]), decorrelation=decorrelation
+    )
+    return replace(rbm, visible=units, weights=rotation @ rbm.weights)

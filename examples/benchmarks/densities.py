@@ -1,0 +1,71 @@
+"""The Gaussian estimator as a density, beside one Gaussian and Gaussian mixtures.
+
+    python examples/benchmarks/densities.py FOLDER [SECTION ...]
+
+FOLDER is as for likelihood.py.
+"""
+
+import warnings
+from pathlib import Path
+
+import numpy as np
+from benchmark_data import continuous_views
+from likelihood import longer_score, patch_sets, report, run_sections, timed
+from sklearn.mixture import GaussianMixture
+from sklearn.model_selection import GridSearchCV, ShuffleSplit
+
+from sklearn_grbm import GaussianBinaryRBM
+
+ONE_FIFTH = ShuffleSplit(1, test_size=0.2, random_state=0)
+
+
+def tables(folder: Path) -> None:
+    """Nats a test row above one Gaussian. Each of our scores is the lower of two runs of AIS."""
+    warnings.simplefilter("ignore")
+    print("| Data | One Gaussian | Default | Fit, s | Search | Its choice | 7 scales | Mixture |")
+    mixtures = {"n_components": [1, 2, 4, 8, 16, 32], "reg_covar": [1e-4, 1e-3, 1e-2]}
+    for name, train, test in continuous_views(folder):
+        default, seconds = timed(GaussianBinaryRBM(random_state=0).fit, train)
+        grid = {"whiten": ["learned", "zca", "standardize"]}
+        search = GridSearchCV(GaussianBinaryRBM(random_state=0), grid, cv=3).fit(train)
+        scaled = GaussianBinaryRBM(n_scales=7, random_state=0).fit(train)
+        mixture = GridSearchCV(GaussianMixture(random_state=0), mixtures, cv=ONE_FIFTH).fit(train)
+        gaussian = GaussianMixture(reg_covar=0).fit(train).score(test)
+        gains = [
+            f"{min(rbm.score(test), longer_score(rbm, test, 2)) - gaussian:.2f}"
+            for rbm in (default, search.best_estimator_, scaled)
+        ]
+        print(
+            f"| {name} | {gaussian:.2f} | {gains[0]} | {seconds:.1f} | {gains[1]} | "
+            f"{search.best_params_['whiten']} | {gains[2]} | {mixture.score(test) - gaussian:.2f} |",
+            flush=True,
+        )
+
+
+def scales(folder: Path) -> None:
+    for name, train, test in patch_sets(folder, "patches_hyvarinen", "patches_vanhateren"):
+        plain = GaussianBinaryRBM(390, whiten="zca", random_state=0)
+        report(f"{name}, 390 units", *timed(plain.fit, train), test)
+        scaled = GaussianBinaryRBM(390, n_scales=40, random_state=0)
+        report(f"{name}, 390 units and 40 scales", *timed(scaled.fit, train), test)
+        # One unit adds next to nothing, and no model can have none.
+        alone = GaussianBinaryRBM(1, n_scales=40, max_iter=2, random_state=0)
+        report(f"{name}, 40 scales alone", *timed(alone.fit, train), test)
+
+
+def mixtures(folder: Path) -> None:
+    """Full Gaussians, with the size and the regularisation chosen on a fifth of the rows."""
+    warnings.simplefilter("ignore")
+    grid = {"n_components": [9, 18, 36], "reg_covar": [1e-3, 1e-2]}
+    for name, train, test in patch_sets(folder, "patches_hyvarinen", "patches_vanhateren"):
+        mixture = GaussianMixture(max_iter=15, init_params="random", random_state=0)
+        search = GridSearchCV(mixture, grid, cv=ONE_FIFTH).fit(train.astype(np.float32))
+        print(
+            f"{name}, {search.best_params_}: test {search.score(test):.2f}, "
+            f"fit {search.refit_time_:.0f} s",
+            flush=True,
+        )
+
+
+if __name__ == "__main__":
+    run_sections(__doc__, tables, scales, mixtures)
