@@ -20,13 +20,15 @@ from ._core.training.epochs import TrainingResult
 from ._core.training.state import TrainingState
 from ._core.training.training_set import TrainingSet
 from ._core.units import gaussian
-from ._core.units.gaussian import SIGMA_FLOOR, GaussianUnits
+from ._core.units.gaussian import GaussianUnits
 from ._estimator.base import BaseRBM
 from ._estimator.defaults import attends_to_modes
 from ._estimator.docstrings import with_shared_docs
 from ._estimator.gaussian_data import (
     automatic_whitening,
     first_moments,
+    full_noise_from,
+    is_at_floor,
     training_map,
     updated_moments,
     warn_of_floored_columns,
@@ -36,11 +38,6 @@ from ._estimator.parameters import rules_for, store_arguments
 from ._estimator.validation import BOOLEAN, COUNT, POSITIVE, Rule, check_finite, check_per_column
 from ._ica import rotation_for_init
 from ._whitening import Whitener
-
-_NEAR_SIGMA_FLOOR = 1.05 * SIGMA_FLOOR  # An average of iterates stays a little above the floor.
-# A new model first learns the columns' correlations with its hidden units, as those make the best
-# features. A full noise covariance is freed at this progress of its training.
-_FULL_NOISE_FROM = 0.8
 
 
 @with_shared_docs
@@ -373,7 +370,7 @@ class GaussianBinaryRBM(BaseRBM):
             "visible_bias_rate": float(self.learn_visible_bias),
             "dispersion_rate": 0.0 if self.variance == "fixed" else float(self.sigma_rate),
             "shared_dispersion": self.variance == "spherical",
-            "full_noise_from": _FULL_NOISE_FROM if is_new and reaches_end else 0.0,
+            "full_noise_from": full_noise_from(self.whiten) if is_new and reaches_end else 0.0,
         }
 
     def _initial_rbm(self, settings: Settings, data: TrainingSet, seed: int) -> RBM:
@@ -446,8 +443,7 @@ class GaussianBinaryRBM(BaseRBM):
 
     def _check_fit(self, data: TrainingSet) -> None:
         super()._check_fit(data)
-        log_sigma = self._get_rbm().visible.dispersion
-        floored = self._whitening.columns[log_sigma < np.log(_NEAR_SIGMA_FLOOR)]
+        floored = self._whitening.columns[is_at_floor(self._get_rbm().visible.dispersion)]
         if self.variance == "diag":
             floored = np.union1d(floored, self._discrete_columns)
         names = getattr(self, "feature_names_in_", np.arange(self.n_features_in_))

@@ -160,6 +160,12 @@ def clustered(estimator, shares, n_rows=600, n_columns=30, seed=0):
     return rng.permutation(X), shares_of
 
 
+def grid_2d(low, high, n_points=301):
+    """The points of a square grid, and the area of a cell, for quadrature."""
+    axis, step = np.linspace(low, high, n_points, retstep=True)
+    return np.stack(np.meshgrid(axis, axis), axis=-1).reshape(-1, 2), step**2
+
+
 def quick(estimator, n_components=10, **params):
     return estimator(n_components, **{"max_iter": 20, "random_state": 0} | params)
 

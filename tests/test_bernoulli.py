@@ -5,6 +5,7 @@ import pytest
 from helpers import BITS, REAL, assert_same_model, quick
 from numpy.testing import assert_allclose
 from oracle import states
+from sklearn.base import clone
 from sklearn.model_selection import cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MinMaxScaler
@@ -81,3 +82,38 @@ def test_scores_warn_when_their_threshold_drops_most_of_the_mass():
     with pytest.warns(UserWarning, match="gives 0 ones.*binarize"):
         rbm.score(weights)
     rbm.set_params(binarize=0).fit(weights).score(weights)
+
+
+@pytest.mark.parametrize(
+    ("n_rows", "params", "expected"),
+    [
+        (700, {}, "sparse"),
+        (600, {}, "normal"),
+        (700, {"n_components": 49}, "normal"),
+        (700, {"max_iter": 100}, "normal"),
+        (700, {"optimizer": "sgd"}, "normal"),
+    ],
+)
+def test_automatic_start(n_rows, params, expected):
+    rbm = quick(BernoulliRBMInductive, 50, max_iter=150, learning_rate=1e-12, balance_modes=False)
+    rbm.set_params(**params).fit(BITS[:n_rows])
+    assert_same_model(rbm, clone(rbm).set_params(init=expected).fit(BITS[:n_rows]))
+    activity = rbm.transform(BITS).mean()
+    assert activity < 0.02 if expected == "sparse" else activity == pytest.approx(0.5, abs=0.05)
+
+
+def test_a_sparse_start_gives_sparse_features_and_as_good_a_density():
+    sparse, normal = (
+        quick(BernoulliRBMInductive, 64, init=init, max_iter=100).fit(BITS[:1300])
+        for init in ("sparse", "normal")
+    )
+    assert sparse.transform(BITS).mean() < 0.7 * normal.transform(BITS).mean()
+    assert sparse.score(BITS[1300:]) > normal.score(BITS[1300:]) - 0.5
+
+
+def test_a_short_run_gets_a_higher_rate():
+    short = quick(BernoulliRBMInductive, 150, max_iter=10, ais_steps=100).fit(BITS[:1300])
+    stream = clone(short).partial_fit(BITS[:100])
+    assert short.learning_rate_ == pytest.approx(3 * stream.learning_rate_)
+    slow = clone(short).set_params(learning_rate=stream.learning_rate_).fit(BITS[:1300])
+    assert short.score(BITS[1300:]) > slow.score(BITS[1300:]) + 0.3

@@ -8,6 +8,7 @@ from helpers import (
     as_oracle,
     assert_same_model,
     data_for,
+    grid_2d,
     quick,
     untrained,
 )
@@ -91,9 +92,8 @@ def test_melchior_start():
 def test_density_integrates_to_one_in_the_users_units(whiten, variance):
     X = data_for(GaussianBinaryRBM, n_columns=2) @ [[2, 0.5], [0, 0.7]] + 3
     rbm = quick(GaussianBinaryRBM, 4, whiten=whiten, variance=variance, max_iter=200).fit(X)
-    axis, step = np.linspace(-27, 33, 301, retstep=True)
-    grid = np.stack(np.meshgrid(axis, axis), axis=-1).reshape(-1, 2)
-    assert np.exp(rbm.score_samples(grid)).sum() * step**2 == pytest.approx(1, abs=1e-4)
+    grid, area = grid_2d(-27, 33)
+    assert np.exp(rbm.score_samples(grid)).sum() * area == pytest.approx(1, abs=1e-4)
 
 
 @pytest.mark.parametrize("whiten", ["zca", None])
@@ -168,6 +168,13 @@ def test_a_two_valued_column_does_not_derail_training(max_iter):
     assert rbm._state.training.n_updates > 1000
     assert rbm.score(X[2000:]) > untrained(rbm).fit(X[:2000]).score(X[2000:]) + 0.3
     assert rbm.sample(2000, 0)[:, 3].mean() == pytest.approx(0.3, abs=0.05)
+
+
+@pytest.mark.filterwarnings("ignore:sigma stopped")
+def test_a_rare_two_valued_column_does_not_count_as_divergence():
+    X = np.c_[LAPLACE[:2000, :2], np.arange(2000) < 40]
+    rbm = quick(GaussianBinaryRBM, 6, max_iter=2).fit(X)
+    assert_allclose(rbm.transform(X)[:, 0], X[:, 2], atol=1e-3)
 
 
 def test_a_mostly_zero_column_is_named():

@@ -37,7 +37,8 @@ def tables(folder: Path) -> None:
         ]
         print(
             f"| {name} | {gaussian:.2f} | {gains[0]} | {seconds:.1f} | {gains[1]} | "
-            f"{search.best_params_['whiten']} | {gains[2]} | {mixture.score(test) - gaussian:.2f} |",
+            f"{search.best_params_['whiten']} | {gains[2]} | "
+            f"{mixture.score(test) - gaussian:.2f} |",
             flush=True,
         )
 

@@ -21,14 +21,13 @@ from .data.maps import DataMap
 from .data.rows import RowFunction, Rows
 from .device import DeviceRBM, DeviceUnits
 from .enumeration import Enumeration
-from .scales import ScaleMixture, draw_categories
+from .scales import NEGLIGIBLE_POSTERIOR, ScaleMixture, draw_categories
 from .weighted import WeightedStates
 
 DEFAULT_EPOCHS = 40
 """The epochs that most models need on a large data set."""
 
 _MAX_FACTORS = 1000  # A product of so many factors of up to 2 stays within float64.
-_NEGLIGIBLE_POSTERIOR = 1e-17  # A scale this unlikely for a row is lost in float64's rounding.
 
 
 def _softplus_sum(logits: np.ndarray) -> np.ndarray:
@@ -59,6 +58,8 @@ class Units(ABC):
     """The keys of ``SAMPLERS`` that can sample it."""
     sgd_learning_rate: ClassVar[float] = 0.01
     """What ``learning_rate="auto"`` means for SGD."""
+    max_short_run_boost: ClassVar[float] = 1.0
+    """The largest factor by which ``learning_rate="auto"`` rises for a short run of Adam."""
     resolution: ClassVar[float] = 0.5
     """The least deviation that a cluster of rows counts as having: half the step between values."""
     max_noise: ClassVar[float] = np.inf
@@ -192,13 +193,13 @@ class RBM:
 
     def _log_joint(self, rows: np.ndarray, scales: ScaleMixture) -> np.ndarray:
         """Return ``log p(x, scale) + log Z``, of shape (n_rows, n_scales)."""
-        hidden_input = self.visible.encode(rows) @ self.weights
-        terms = [
-            _softplus_sum(hidden_input / scale + self.hidden_bias)
-            - self.visible.energy(rows / scale)
-            for scale in scales.values
-        ]
-        return np.transpose(terms) + scales.log_factors(len(self.weights))
+        states, bias, gains = self.visible.encode(rows), self.visible.bias, 1 / scales.values
+        distances = np.outer((states**2).sum(axis=1), gains**2) - np.outer(2 * states @ bias, gains)
+        visible = scales.log_factors(len(bias)) - (distances + bias @ bias) / 2
+        hidden_input = states @ self.weights
+        return scales.add_convex_term(
+            visible, lambda kept, gain: _softplus_sum(hidden_input[kept] * gain + self.hidden_bias)
+        )
 
     def free_energy(self, rows: np.ndarray) -> np.ndarray:
         """Return ``-log p(x) - log Z``, of shape (n_rows,), with any scales summed out."""
@@ -214,7 +215,7 @@ class RBM:
         hidden_input = self.visible.encode(rows) @ self.weights
         mean = np.zeros_like(hidden_input)
         for scale, weights in zip(self.scales.values, posterior.T, strict=True):
-            kept = ~(weights < _NEGLIGIBLE_POSTERIOR)
+            kept = ~(weights < NEGLIGIBLE_POSTERIOR)
             mean[kept] += weights[kept, None] * expit(hidden_input[kept] / scale + self.hidden_bias)
         return np.minimum(mean, 1)
 

@@ -4,18 +4,23 @@ A row x is drawn from the model and then multiplied by a random scale s, so that
 ``sum_m weight_m * s_m**-n_visible * p(x / s_m)``. That has the same Z as p, and the same p(h).
 """
 
+from collections.abc import Callable
 from typing import NamedTuple, Self
 
 import numpy as np
+from scipy.stats import chi2
 
 MIN_SPREAD_WEIGHT = 1e-3
 """This much weight is spread evenly over all scales, so that none is ruled out for a new row."""
+NEGLIGIBLE_POSTERIOR = 1e-17
+"""A scale this unlikely for a row is lost in float64's rounding."""
 
+_KNOT_STRIDE = 5  # A row's likely scales span about this many, if it has many columns.
 _DEGREES_OF_FREEDOM = 2  # Few, so that a row's own length decides its rough scale.
 _END_SHARE, _END_MARGIN = 0.002, 2  # The scales reach twice as far as all but the extreme rows.
-# The largest scale makes a row 40 deviations out an ordinary one. A far larger one would leave too
+# The largest scale makes a row 40 deviations out an ordinary one. Far wider limits would leave too
 # few scales for the other rows.
-_LARGEST_SCALE = 10, 100
+_SMALLEST_SCALE, _LARGEST_SCALE = (0.01, 0.5), (10, 100)
 
 
 def rough_scales(white: np.ndarray) -> np.ndarray:
@@ -40,8 +45,11 @@ class ScaleMixture(NamedTuple):
     def for_rows(cls, white: np.ndarray, n_scales: int) -> Self:
         """Return log-spaced scales that include 1, each weighted by the rows nearest to it."""
         rough = rough_scales(white)
-        low, high = np.quantile(rough, [_END_SHARE, 1 - _END_SHARE])
-        log_low = np.log(min(low, 1) / _END_MARGIN)
+        # A rough scale is never near 0. So the shortest rows are compared with normal ones instead.
+        shortest = np.quantile((white**2).sum(axis=1), _END_SHARE)
+        low = np.sqrt(shortest / chi2.ppf(_END_SHARE, max(white.shape[1], 1)))
+        high = np.quantile(rough, 1 - _END_SHARE)
+        log_low = np.log(np.clip(low / _END_MARGIN, *_SMALLEST_SCALE))
         log_high = np.log(np.clip(high * _END_MARGIN, *_LARGEST_SCALE))
         n_below_one = min(round((n_scales - 1) * log_low / (log_low - log_high)), n_scales - 2)
         spacing = log_high / (n_scales - 1 - n_below_one)
@@ -54,6 +62,27 @@ class ScaleMixture(NamedTuple):
         """Return the log (n_scales,) of each scale's weight and Jacobian."""
         with np.errstate(divide="ignore"):  # A user may rule a scale out.
             return np.log(self.weights) - n_visible * np.log(self.values)
+
+    def add_convex_term(
+        self, log_joint: np.ndarray, term: Callable[[np.ndarray, float], np.ndarray]
+    ) -> np.ndarray:
+        """Add ``term(row indices, 1 / scale)`` to ``log_joint`` (n_rows, n_scales), in place.
+
+        The term is costly, and convex in 1 / scale. So it is computed at a few knots, and between
+        them only for the rows to which its chord leaves a chance. The others get -inf.
+        """
+        gains, rows = 1 / self.values, np.arange(len(log_joint))
+        order = np.argsort(gains)
+        knots = np.append(order[:-1:_KNOT_STRIDE], order[-1])
+        at_knots = np.column_stack([term(rows, gains[knot]) for knot in knots])
+        log_joint[:, knots] += at_knots
+        cutoff = log_joint[:, knots].max(axis=1) + np.log(NEGLIGIBLE_POSTERIOR)
+        shares = np.array([np.interp(gains, gains[knots], unit) for unit in np.eye(len(knots))])
+        for scale in np.setdiff1d(order, knots):
+            hopeless = log_joint[:, scale] + at_knots @ shares[:, scale] < cutoff
+            log_joint[hopeless, scale] = -np.inf
+            log_joint[~hopeless, scale] += term(rows[~hopeless], gains[scale])
+        return log_joint
 
 
 ONE_SCALE = ScaleMixture(np.ones(1), np.ones(1))

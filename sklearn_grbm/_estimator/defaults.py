@@ -14,6 +14,9 @@ from .state import FitState
 
 _MAX_EXACT_UNITS = 8  # 2**8 states are not many more than the default 100 chains.
 _MAX_CHAINS = 1000  # A very large batch does not need as many chains.
+# Collapsed chains add no visible noise to the gradient, so half as many learn as well. That
+# is worth it from this size on, where they take half of a step's time.
+_MIN_UNITS_FOR_HALF_CHAINS = 128
 
 # Adam moves each weight by about the rate, and the moves of many units add up. So its rate falls
 # with the model's size.
@@ -27,6 +30,7 @@ _PRECISION_FACTOR, _MAX_PRECISION, _MIN_ROWS = 20, 4, 10
 _MIN_UPDATES, _LARGE_N_BATCHES, _MAX_EPOCHS = 8000, 750, 2000
 # Given longer, a full noise covariance takes over the correlations that make an image's features.
 _MIN_UPDATES_FOR_IMAGES = 4000
+_EPOCHS_WITH_SCALES = 20  # Scales leave the units little to learn, and make an update cost more.
 
 
 def _unless_auto(value: Any, automatic: Any) -> Any:
@@ -43,17 +47,25 @@ def _sampler(params: Hyperparameters, units: Units) -> str | None:
     return _unless_auto(params.sampler, _unless_auto(LIKELIHOOD_PRINCIPLES[params.principle], best))
 
 
+def _n_chains(params: Hyperparameters, sampler: str | None) -> int:
+    is_halved = params.sampler == "auto" and sampler == "collapsed"
+    is_halved &= params.n_components >= _MIN_UNITS_FOR_HALF_CHAINS
+    return min(math.ceil(params.batch_size / (2 if is_halved else 1)), _MAX_CHAINS)
+
+
 def attends_to_modes(params: Hyperparameters) -> bool:
     """Resolve ``balance_modes``. "auto" is off if the user has named a principle or sampler."""
     leaves_method_open = params.principle == "ml" and params.sampler == "auto"
     return bool(_unless_auto(params.balance_modes, leaves_method_open))
 
 
-def _learning_rate(params: Hyperparameters, units: Units) -> float:
+def _learning_rate(params: Hyperparameters, units: Units, n_updates: float) -> float:
+    """``n_updates`` is the length of the schedule, which is infinite for a constant one."""
     if params.optimizer == "sgd":
         return units.sgd_learning_rate
     size = int(params.n_components) * max(len(units.bias), int(params.n_components))
-    return min(_MAX_ADAM_RATE, _ADAM_RATE_SCALE / math.sqrt(size))
+    boost = min(max(math.sqrt(_MIN_UPDATES / n_updates), 1), units.max_short_run_boost)
+    return min(_MAX_ADAM_RATE, boost * _ADAM_RATE_SCALE / math.sqrt(size))
 
 
 def _weight_decay(n_rows: int, n_visible: int) -> float:
@@ -68,6 +80,8 @@ def _n_epochs(params: Hyperparameters, data: TrainingSet) -> int:
         n_epochs = DEFAULT_EPOCHS
         if len(data.mean) > MAX_TABLE_COLUMNS:
             min_updates = _MIN_UPDATES_FOR_IMAGES
+    if data.scales:
+        n_epochs = _EPOCHS_WITH_SCALES
     n_batches = math.ceil(len(data.rows) / params.batch_size)
     n_updates = min(max(n_epochs * n_batches, min_updates), n_epochs * _LARGE_N_BATCHES)
     return min(math.ceil(n_updates / n_batches), _MAX_EPOCHS)
@@ -80,7 +94,11 @@ def resolve_settings(
 
     The estimator's ``_own_settings`` then override some, such as the Gaussian ``parametrization``.
     """
-    sampler, rate = _sampler(params, data.units), _learning_rate(params, data.units)
+    sampler = _sampler(params, data.units)
+    schedule = "constant" if streaming else params.learning_rate_schedule
+    n_epochs = 1 if streaming else int(_unless_auto(params.max_iter, _n_epochs(params, data)))
+    n_updates = n_epochs * math.ceil(len(data.rows) / params.batch_size)
+    rate = _learning_rate(params, data.units, math.inf if schedule == "constant" else n_updates)
     weight_decay = _weight_decay(state.n_rows_seen, len(data.mean))
     has_chains = sampler is not None and SAMPLERS[sampler].persistent
     balances = attends_to_modes(params) and (has_chains or sampler == "exact") and not streaming
@@ -89,17 +107,17 @@ def resolve_settings(
         principle="ml" if sampler else params.principle,
         sampler=sampler,
         n_gibbs_steps=int(params.n_gibbs_steps),
-        n_chains=int(_unless_auto(params.n_chains, min(params.batch_size, _MAX_CHAINS))),
+        n_chains=int(_unless_auto(params.n_chains, _n_chains(params, sampler))),
         n_temperatures=int(params.n_temperatures),
         optimizer=params.optimizer,
         learning_rate=float(_unless_auto(params.learning_rate, rate)),
-        learning_rate_schedule="constant" if streaming else params.learning_rate_schedule,
+        learning_rate_schedule=schedule,
         momentum=float(params.momentum),
         weight_decay=float(_unless_auto(params.weight_decay, weight_decay)),
         parametrization="centered" if params.centering else "plain",
         averaging=bool(params.averaging),
         batch_size=int(params.batch_size),
-        n_epochs=1 if streaming else int(_unless_auto(params.max_iter, _n_epochs(params, data))),
+        n_epochs=n_epochs,
         shuffle=bool(params.shuffle),
         max_update_norm=float((params.max_update_norm or 0) * state.max_row_norm) or None,
         n_iter_no_change=int(params.n_iter_no_change),

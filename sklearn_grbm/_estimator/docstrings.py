@@ -9,7 +9,7 @@ _PARAMETERS = """
         Sampler steps per update: the k of CD-k and PCD-k.
     n_chains : int or "auto", default="auto"
         Persistent chains (at each temperature, for ``"pt"``). ``"auto"`` is ``batch_size``, up
-        to 1,000.
+        to 1,000, and half of that if ``sampler="auto"`` runs collapsed chains on 128 units or more.
     n_temperatures : int, default=10
         Evenly spaced inverse temperatures for ``"pt"``.
     balance_modes : bool or "auto", default="auto"
@@ -19,7 +19,8 @@ _PARAMETERS = """
         up to 32 units also tries a start on far clusters. ``"auto"`` is on for
         ``principle="ml"`` with ``sampler="auto"``.
     learning_rate : float or "auto", default="auto"
-        The step size. ``"auto"`` chooses it from the optimizer and the model's size.
+        The step size. ``"auto"`` chooses it from the optimizer and the model's size, and
+        raises it for a short run on binary data.
     learning_rate_schedule : {"cooldown", "linear", "cosine", "constant"}, default="cooldown"
         How the rate falls to zero during ``fit``. ``"cooldown"`` holds it for the first half.
         ``partial_fit`` keeps it constant.

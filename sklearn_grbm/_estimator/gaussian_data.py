@@ -15,6 +15,7 @@ from .._core.units.gaussian import SIGMA_FLOOR
 from .._warnings import warn
 
 _MAX_NAMED_COLUMNS = 10
+_NEAR_SIGMA_FLOOR = 1.05 * SIGMA_FLOOR  # An average of iterates stays a little above the floor.
 _N_RESCALINGS = 4  # Rounds of EM for the moments at scale 1. More hardly change the likelihood.
 
 # whiten="auto" uses a covariance matrix only where that is cheap, and has full rank with rows to
@@ -48,6 +49,15 @@ def automatic_whitening(
     if suits_zca and not (attends_to_modes and zca_skews_clusters(sample)):
         return "zca"
     return "learned" if may_learn else "standardize"
+
+
+def full_noise_from(whiten: str | None) -> float:
+    """Return the progress of a new model's training at which a full noise covariance is freed.
+
+    Until then the hidden units learn the columns' correlations, which makes the best features. The
+    default favours those. Who asks for "learned" gives the noise the time to converge.
+    """
+    return 0.8 if whiten == "auto" else 0.5
 
 
 def _precision(moments: Moments) -> RowFunction:
@@ -101,6 +111,10 @@ def with_starting_noise(
             data, scales=ScaleMixture.for_rows(data.for_starts().typical_rows(), n_scales)
         )
     return data
+
+
+def is_at_floor(log_sigma: np.ndarray) -> np.ndarray:
+    return log_sigma < np.log(_NEAR_SIGMA_FLOOR)
 
 
 def warn_of_floored_columns(names: np.ndarray) -> None:

@@ -46,6 +46,10 @@ CASES = [
     *((Binary, {"sampler": "exact", "n_components": size}) for size in (3, 10)),
     *((Binary, {"principle": name}) for name in ("pl", "rm", "gsm", "mpf")),
     (Binary, recipes.MARLIN_2010),
+    (Gaussian, {"whiten": "learned", "n_components": 40}),  # It starts with no decorrelation.
+    (Gaussian, {"whiten": "learned", "n_components": 1}),
+    (Gaussian, {"whiten": "learned", "n_scales": 4}),
+    (Gaussian, {"whiten": "zca", "n_scales": 4, "sampler": "pcd"}),
 ]
 
 

@@ -4,12 +4,15 @@ import copy
 import warnings
 
 import numpy as np
+import oracle
 import pytest
 from helpers import (
     BITS,
+    LAPLACE,
     as_estimator,
     assert_same_model,
     data_for,
+    make_trainer,
     quick,
     random_gaussian,
     untrained,
@@ -19,6 +22,7 @@ from scipy.special import expit
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 
 from sklearn_grbm import BernoulliRBMInductive, GaussianBinaryRBM
+from sklearn_grbm._core.training.early_stopping import EarlyStopping
 from sklearn_grbm._core.training.trainer import Trainer
 
 
@@ -188,6 +192,18 @@ def test_an_automatic_rate_that_collapses_is_lowered(monkeypatch):
     rbm = BernoulliRBMInductive(16, random_state=0).fit(BITS)
     assert rbm.learning_rate_ == 1
     assert rbm.score(BITS) > -24
+
+
+def test_a_collapse_counts_even_if_training_nearly_recovers():
+    """Its far mode tends to come back, and a rough score can miss that."""
+    X = LAPLACE[:500]
+    good = oracle.Gaussian(np.zeros((4, 2)), np.zeros(4), np.zeros(2), np.ones(4))
+    trainer = make_trainer(good, X)
+    stopping = EarlyStopping(trainer, trainer.data.rows)
+    for n_updates, bias in (100, 3.0), (200, 0.3):
+        trainer.n_updates, trainer.model.visible.bias[:] = n_updates, bias
+        stopping.check(trainer, 1)
+    assert stopping.kept_state.n_updates == 0 and stopping.failed_early()
 
 
 def test_a_useless_stream_warns_when_scored():

@@ -65,15 +65,22 @@ def sigmoid(field: ndarray, bias: ndarray) -> None:
         flat[i] = jit.expit(flat[i])
 
 
+_MAX_FACTORS = 1000  # A product of so many factors of up to 2 stays within float64.
+
+
 @kernel
 def softplus_sum(logits: ndarray) -> ndarray:
+    """softplus(x) is max(x, 0) + log(1 + exp(-|x|)), and many such logs are that of one product."""
     prefer_wide_vectors()
-    out = np.empty(len(logits))
+    out, width = np.zeros(len(logits)), logits.shape[1]
     for n in range(logits.shape[0]):
-        total = 0.0
-        for k in range(logits.shape[1]):
-            total += jit.softplus(logits[n, k])
-        out[n] = total
+        for first in range(0, width, _MAX_FACTORS):
+            total, product = 0.0, 1.0
+            for k in range(uint64(first), uint64(min(first + _MAX_FACTORS, width))):
+                logit = logits[uint64(n), k]
+                total += logit if logit > ZERO else ZERO
+                product *= 1.0 + jit.exp(-abs(logit))
+            out[n] += total + np.log(product)
     return out
 
 

@@ -17,7 +17,7 @@ _MIN_INTERVAL, _INTERVAL_SHARE = 25, 0.3
 _UPDATES_PER_BETA, _N_BETAS_RANGE = 10, (16, 1000)
 _MIN_UPDATES = 1000  # The score can dip at first, before the hidden units specialise.
 
-# Training failed early if the kept model is from the first quarter of the run, and the last one
+# Training failed early if the kept model is from the first quarter of the run, and a later one
 # is worse on 500 training rows by over 1 nat plus 0.01 for each column.
 _EARLY_SHARE, _N_FAILURE_ROWS, _FAILURE_NATS, _FAILURE_NATS_PER_COLUMN = 0.25, 500, 1, 0.01
 
@@ -54,6 +54,7 @@ class EarlyStopping:
         self._best: _Check | None = None
         self._last_check = 0  # Updates from the start of this run to the latest check.
         self._n_worse = 0  # Checks in a row that were clearly worse than the best.
+        self._worst: _Check  # The worst check from the kept one on.
         self.check(trainer, n_epochs=0)
         self._start = self.kept_rbm
 
@@ -71,8 +72,9 @@ class EarlyStopping:
         self._best = best
         if new.shortfall(best) > new.noise_of_difference(best) and not self._excuse(new, best):
             self._n_worse += 1
+            self._worst = new if new.shortfall(self._worst) > 0 else self._worst
         else:
-            self._n_worse, self.kept_rbm = 0, new.rbm
+            self._n_worse, self._worst, self.kept_rbm = 0, new, new.rbm
             self.kept_state, self.kept_epochs = trainer.checkpoint(), n_epochs
         return float(new.scores.values.mean())
 
@@ -118,16 +120,16 @@ class EarlyStopping:
     def should_stop(self) -> bool:
         return self._n_worse >= self._patience and self._last_check >= _MIN_UPDATES
 
-    def failed_early(self, trainer: Trainer) -> bool:
+    def failed_early(self) -> bool:
         """Return whether training failed early. Unlike overfitting, that hurts training rows."""
         if self.kept_state.n_updates - self._first_update >= _EARLY_SHARE * self._last_check:
             return False
-        kept, last = (
+        kept, worst = (
             self._data.rough_scores(self._backend, rbm, self._training_rows(), self._seed)
-            for rbm in (self.kept_rbm, trainer.result())
+            for rbm in (self.kept_rbm, self._worst.rbm)
         )
-        margin = self._failure_margin + kept.error + last.error
-        return bool(np.mean(kept.values - last.values) > margin)
+        margin = self._failure_margin + kept.error + worst.error
+        return bool(np.mean(kept.values - worst.values) > margin)
 
     def rewind(self) -> TrainingState:
         """Return the kept checkpoint, and count from there on."""

@@ -117,11 +117,11 @@ def train(
         # takes half as many epochs as were kept, on all rows. The validation score then flatters
         # the model, but a clearly worse model is still not kept.
         history = _run_epochs(trainer, math.ceil(settings.n_epochs * 2 / 3), stopping, (0.0, 0.5))
-        failed_early = stopping.failed_early(trainer)
+        failed_early = stopping.failed_early()
         trainer, n_epochs = Trainer(settings, data, stopping.rewind()), stopping.kept_epochs
         history += _run_epochs(trainer, max(math.ceil(n_epochs / 2), 1), stopping, (0.5, 1.0))
     else:
         history = _run_epochs(trainer, settings.n_epochs, stopping)
-        failed_early = stopping.failed_early(trainer)
+        failed_early = stopping.failed_early()
     kept = stopping.kept_rbm, stopping.kept_state
     return TrainingResult(*kept, settings, history, failed_early, stopping)

@@ -42,6 +42,8 @@ def initial_decorrelation(covariance: np.ndarray, n_hidden: int) -> np.ndarray:
         column_variances = axes**2 @ left
         if (np.log(column_variances).sum() - np.log(left).sum()) / 2 <= learnable:
             break
+    if power == 0:
+        return np.eye(len(axes))
     return axes * variances ** (-power / 2) @ axes.T / np.sqrt(column_variances)
 
 
@@ -58,6 +60,10 @@ class FullNoise:
         """The updates from one step to the next."""
         self.n_rows = int(_SAMPLED_SHARE * self.interval * batch_size) + 1
         """The rows that a step should get."""
+        # Until the first step, the units go without an identity matrix, which saves a product.
+        self._matrix = cast(Array, model.visible.decorrelation)
+        if np.array_equal(self._backend.to_numpy(self._matrix), np.eye(model.n_visible)):
+            model.visible.decorrelation = None
 
     def step(self, states: Array, hidden: Array, schedule: float) -> None:
         """Learn from states and their hidden probabilities. ``schedule`` shortens the step."""
@@ -69,12 +75,15 @@ class FullNoise:
         sigma = np.exp(to_numpy(units.dispersion), dtype=np.float64)
         if not (np.abs(error).max() < _MAX_SANE and sigma.max() < _MAX_SANE):
             return  # Training is diverging, which the trainer reports.
-        matrix = self._unwhiten @ to_numpy(units.decorrelation) / sigma  # L, for white rows.
+        matrix = self._unwhiten @ to_numpy(self._matrix) / sigma  # L, for white rows.
         inverse = np.linalg.inv(matrix).T
         fraction = min(len(states) / (_AMPLE_ROWS_PER_COLUMN * len(matrix)), _MAX_FRACTION)
-        fraction *= schedule
+        # Rows that have drifted from the covariance are not white, and a long step would overshoot.
+        widest = np.linalg.eigvalsh(inverse @ to_numpy(states.T @ states) @ inverse.T)[-1]
+        fraction = schedule * fraction / max(fraction * widest / len(states), 1)
         # M is `matrix - inverse` plus the gradient by L, which is `inverse @ error`.
         left, values, right = np.linalg.svd(matrix + fraction * (inverse @ error - inverse))
         gains = np.minimum(values / 2 + np.sqrt(values**2 / 4 + fraction), self._max_gain)
         decorrelation = self._whiten @ (left * gains) @ right * sigma
-        cast(Array, units.decorrelation)[...] = self._backend.from_numpy(decorrelation)
+        self._matrix[...] = self._backend.from_numpy(decorrelation)
+        units.decorrelation = self._matrix

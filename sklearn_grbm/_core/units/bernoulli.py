@@ -33,6 +33,7 @@ class BernoulliUnits(Units):
 
     principles = ("ml", "pl", "rm", "gsm", "mpf")
     sgd_learning_rate = 0.05
+    max_short_run_boost = 3.0  # More gains little, and throws the modes' shares further off.
     max_noise = 0.5  # The probability that a bit is flipped.
     max_corruption = 1.0  # The probability that a bit is replaced by a fair coin.
 

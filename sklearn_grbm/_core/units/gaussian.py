@@ -160,6 +160,8 @@ class GaussianUnits(Units):
 class DeviceGaussianUnits(DeviceUnits):
     """The states v = x / sigma have unit variance, so only their encoding reads sigma."""
 
+    _inverted: np.ndarray = np.empty(0)
+
     def encode(self, rows: Array) -> None:
         if self.decorrelation is not None:
             rows[...] = rows @ self.decorrelation
@@ -169,8 +171,10 @@ class DeviceGaussianUnits(DeviceUnits):
         backend = self.backend
         states *= backend.xp.exp(self.dispersion)
         if self.decorrelation is not None:
-            inverse = np.linalg.inv(backend.to_numpy(self.decorrelation))
-            states[...] = states @ backend.from_numpy(inverse)
+            matrix = backend.to_numpy(self.decorrelation)
+            if not np.array_equal(matrix, self._inverted):  # It changes less often than it is used.
+                self._inverted, self._inverse = matrix, backend.from_numpy(np.linalg.inv(matrix))
+            states[...] = states @ self._inverse
 
     def mean(self, field: Array, bias: Array) -> None:
         self.backend.add_bias(field, bias)
