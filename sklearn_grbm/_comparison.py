@@ -162,7 +162,9 @@ def compare_with_fastica(
         random: ``init="auto"`` becomes ``"random"``, and ``"ica"`` is refused.
     rbm : GaussianBinaryRBM or None, default=None
         The settings to fit; each trial takes a clone with a seed of its own. None has
-        ``whiten="zca"`` and two hidden units for each direction in which the rows vary.
+        ``whiten="zca"`` and two hidden units for each direction in which the rows vary. For
+        rows that differ in contrast, such as image patches, pass one with ``n_scales=40``: ICA
+        cannot model a scale that all sources share.
     n_gaussians : int, default=3
         The components of the Gaussian mixture, each with a full covariance.
     n_trials : int, default=3

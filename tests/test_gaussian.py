@@ -33,8 +33,8 @@ WHITENINGS = pytest.mark.parametrize("whiten", ["zca", "standardize", None])
 @pytest.mark.parametrize("init", ["auto", "random"])
 @pytest.mark.parametrize(
     "params",
-    [{"sampler": name} for name in ("cd", "pcd", "pt", "collapsed", "exact")]
-    + [{"principle": "sm"}],
+    [{"sampler": name} for name in ("pcd", "pt", "collapsed", "exact")]
+    + [{"sampler": "cd", "max_iter": 160}, {"principle": "sm"}],  # CD learns more slowly.
     ids=str,
 )
 def test_laplace_columns(params, init):

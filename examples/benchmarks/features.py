@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 from benchmark_data import Task, folds, numeric_tasks, shifted_digits, standardized
-from likelihood import files, report, run_sections, timed
+from likelihood import files, run_sections, timed
 from sklearn.base import clone
 from sklearn.decomposition import PCA, FastICA
 from sklearn.kernel_approximation import Nystroem
@@ -25,7 +25,12 @@ from sklearn.preprocessing import FunctionTransformer, MinMaxScaler
 from sklearn_grbm import BernoulliRBMInductive, GaussianBinaryRBM
 
 METHODS = "Raw", "PCA", "FastICA", "Nystroem", "BernoulliRBM", "Ours"
-BEST_FOR_MNIST: dict[str, Any] = {"init": "sparse", "max_iter": 100}
+BEST_FOR_MNIST: dict[str, Any] = {
+    "n_components": 2000,
+    "sampler": "cd",
+    "weight_decay": 1e-3,
+    "max_iter": 15,
+}
 
 
 def transformers(ours: Any, X: np.ndarray) -> list[Any]:
@@ -112,9 +117,9 @@ def best(folder: Path) -> None:
     """The setting with the fewest errors on mnist's validation rows."""
     warnings.simplefilter("ignore")
     for name, data in files(folder, ["mnist"]):
-        rbm, task = BernoulliRBMInductive(500, random_state=0, **BEST_FOR_MNIST), labelled(data)
+        rbm, task = BernoulliRBMInductive(random_state=0, **BEST_FOR_MNIST), labelled(data)
         _, seconds = timed(rbm.fit, task.X_train)
-        report(f"{name}, {BEST_FOR_MNIST}", rbm, seconds, task.X_test)
+        print(f"{name}, {BEST_FOR_MNIST}: fit {seconds:.0f} s")
         features = transformed(rbm, task)
         print(*(f"{100 - linear_score(features, n):.2f}% error" for n in (1000, None)), sep=", ")
 

@@ -11,6 +11,7 @@ import copy
 import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -155,9 +156,10 @@ def binary(folder: Path) -> None:
 
 
 def tuned(folder: Path) -> None:
+    dense_start = partial(BernoulliRBMInductive, init="normal", random_state=0)
     for name, data in files(folder, CANDIDATES):
         fits = [
-            (*timed(BernoulliRBMInductive(random_state=0, **params).fit, data["X_train"]), params)
+            (*timed(dense_start(**params).fit, data["X_train"]), params)
             for params in CANDIDATES[name]
         ]
         # Copies are scored, so that the report times log Z and does not read it from the cache.

@@ -21,6 +21,7 @@ _MIN_UNITS_FOR_HALF_CHAINS = 128
 # Adam moves each weight by about the rate, and the moves of many units add up. So its rate falls
 # with the model's size.
 _ADAM_RATE_SCALE, _MAX_ADAM_RATE = 0.8, 0.02
+_MIN_BOOSTED_UPDATES = 100  # In fewer, chains cannot catch up with the model's first large steps.
 
 # Weight decay is a Gaussian prior on the weights. Its precision is 20 times the columns per row,
 # up to 4, as few wide rows need a strong prior and many rows none.
@@ -64,7 +65,9 @@ def _learning_rate(params: Hyperparameters, units: Units, n_updates: float) -> f
     if params.optimizer == "sgd":
         return units.sgd_learning_rate
     size = int(params.n_components) * max(len(units.bias), int(params.n_components))
-    boost = min(max(math.sqrt(_MIN_UPDATES / n_updates), 1), units.max_short_run_boost)
+    boost = 1.0
+    if _MIN_BOOSTED_UPDATES <= n_updates < _MIN_UPDATES:
+        boost = min(math.sqrt(_MIN_UPDATES / n_updates), units.max_short_run_boost)
     return min(_MAX_ADAM_RATE, boost * _ADAM_RATE_SCALE / math.sqrt(size))
 
 

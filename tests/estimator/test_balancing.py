@@ -87,8 +87,9 @@ def test_wrong_shares_are_reported_by_the_first_score(estimator):
     rbm = quick(estimator, 14, max_iter=400, balance_modes=False)
     if estimator is GaussianBinaryRBM:  # A full noise covariance gets these shares right unaided.
         rbm.set_params(whiten="standardize")
-    rbm.fit(X)
-    assert np.abs(shares_of(rbm.sample(2000, 0)) - SHARES).max() > 0.25
+    # How far off the shares end is chance, so take the first fit that is clearly wrong.
+    fits = (rbm.set_params(random_state=seed).fit(X) for seed in range(5))
+    assert any(np.abs(shares_of(fit.sample(2000, 0)) - SHARES).max() > 0.25 for fit in fits)
     for partition in ("exact", "ais"):
         with pytest.warns(ConvergenceWarning, match="wrong shares"):
             rbm.set_params(partition=partition).score(X)

@@ -66,6 +66,7 @@ def sigmoid(field: ndarray, bias: ndarray) -> None:
 
 
 _MAX_FACTORS = 1000  # A product of so many factors of up to 2 stays within float64.
+_MIN_TAILS = 1e-7  # Below it, log(1 + x) is x in float32, and 1 + x would lose x's digits.
 
 
 @kernel
@@ -75,12 +76,14 @@ def softplus_sum(logits: ndarray) -> ndarray:
     out, width = np.zeros(len(logits)), logits.shape[1]
     for n in range(logits.shape[0]):
         for first in range(0, width, _MAX_FACTORS):
-            total, product = 0.0, 1.0
+            total, product, tails = 0.0, np.float64(1), ZERO
             for k in range(uint64(first), uint64(min(first + _MAX_FACTORS, width))):
                 logit = logits[uint64(n), k]
                 total += logit if logit > ZERO else ZERO
-                product *= 1.0 + jit.exp(-abs(logit))
-            out[n] += total + np.log(product)
+                tail = jit.exp(-abs(logit))
+                product *= 1.0 + tail
+                tails += tail
+            out[n] += total + (np.log(product) if tails > _MIN_TAILS else tails)
     return out
 
 
