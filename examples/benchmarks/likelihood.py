@@ -133,13 +133,8 @@ def gaussian(folder: Path) -> None:
         print(
             f"{name}, FastICA: test {logcosh:.2f}, Laplace {laplace:.2f}, fit {ica_seconds:.0f} s"
         )
-        for n_hidden in (390, 585) if "hyvarinen" in name else (585,):
-            rbm, seconds = timed(
-                GaussianBinaryRBM(n_hidden, whiten=None, random_state=0).fit, train
-            )
-            report(
-                f"{name}, {n_hidden} units, {seconds / ica_seconds:.1f} x ICA", rbm, seconds, test
-            )
+        rbm, seconds = timed(GaussianBinaryRBM(585, whiten=None, random_state=0).fit, train)
+        report(f"{name}, 585 units, {seconds / ica_seconds:.1f} x ICA", rbm, seconds, test)
 
 
 def wide(folder: Path) -> None:

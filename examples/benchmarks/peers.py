@@ -10,6 +10,7 @@ Times are the process's CPU time, on one thread, with kernels compiled. Memory n
 """
 
 import argparse
+import math
 import multiprocessing
 import tempfile
 import warnings
@@ -31,8 +32,8 @@ from threadpoolctl import threadpool_limits
 from sklearn_grbm import BernoulliRBMInductive, GaussianBinaryRBM, Whitener
 from sklearn_grbm.datasets import load_patches
 
-LADDER = 1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256
-"""Our budgets in epochs, the same against every peer."""
+LADDER = 0.25, 0.5, 1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256
+"""Our budgets in epochs, the same against every peer. Less than one is a pass over some rows."""
 
 AIS_LADDER = 10, 30, 100, 300, 1000
 AIS_CHAINS = 100
@@ -43,7 +44,7 @@ class Effort(NamedTuple):
 
     n_rows: int | None = None
     most_peer_epochs: int = 200
-    most_own_epochs: int = LADDER[-1]
+    most_own_epochs: float = LADDER[-1]
     n_rounds: int = 3
     score_steps: int = 500
     peer_ais_steps: int = 10_000
@@ -202,12 +203,13 @@ def independent_score(case: Case) -> float:
     return np.log(np.where(case.test, mean, 1 - mean)).sum(axis=1).mean()
 
 
-def climb(case: Case, goal: float, effort: Effort) -> list[tuple[int, float, Score]]:
+def climb(case: Case, goal: float, effort: Effort) -> list[tuple[float, float, Score]]:
     """Fit ever longer, from scratch, until the goal is reached. Score as for the peers."""
     ours, rungs = case.libraries[0], []
     X = case.train.astype(ours.dtype)
     for n_epochs in LADDER:
-        rbm, seconds = timed(ours.train, X, case.n_hidden, n_epochs)
+        rows = X[: int(n_epochs * len(X))]
+        rbm, seconds = timed(ours.train, rows, case.n_hidden, math.ceil(n_epochs))
         parameters = [rbm.components_, rbm.intercept_hidden_, rbm.intercept_visible_]
         parameters += [rbm.sigma_] if hasattr(rbm, "sigma_") else []
         rungs.append((n_epochs, seconds, reached := score(case, parameters, effort)))
