@@ -15,8 +15,8 @@ from .state import FitState
 _MAX_EXACT_UNITS = 8  # 2**8 states are not many more than the default 100 chains.
 _MAX_CHAINS = 1000  # A very large batch does not need as many chains.
 # Collapsed chains add no visible noise to the gradient, so half as many learn as well. That
-# is worth it from this size on, where they take half of a step's time.
-_MIN_UNITS_FOR_HALF_CHAINS = 128
+# is worth it at these sizes: they take half of a step's time, and larger models would lose by it.
+_UNITS_WITH_HALF_CHAINS = range(128, 512)
 
 # Adam moves each weight by about the rate, and the moves of many units add up. So its rate falls
 # with the model's size.
@@ -50,7 +50,7 @@ def _sampler(params: Hyperparameters, units: Units) -> str | None:
 
 def _n_chains(params: Hyperparameters, sampler: str | None) -> int:
     is_halved = params.sampler == "auto" and sampler == "collapsed"
-    is_halved &= params.n_components >= _MIN_UNITS_FOR_HALF_CHAINS
+    is_halved &= int(params.n_components) in _UNITS_WITH_HALF_CHAINS
     return min(math.ceil(params.batch_size / (2 if is_halved else 1)), _MAX_CHAINS)
 
 

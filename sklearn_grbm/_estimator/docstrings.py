@@ -9,7 +9,7 @@ _PARAMETERS = """
         Sampler steps per update: the k of CD-k and PCD-k.
     n_chains : int or "auto", default="auto"
         Persistent chains (at each temperature, for ``"pt"``). ``"auto"`` is ``batch_size``, up
-        to 1,000, and half of that if ``sampler="auto"`` runs collapsed chains on 128 units or more.
+        to 1,000, and half of that if ``sampler="auto"`` runs collapsed chains on 128 to 511 units.
     n_temperatures : int, default=10
         Evenly spaced inverse temperatures for ``"pt"``.
     balance_modes : bool or "auto", default="auto"
