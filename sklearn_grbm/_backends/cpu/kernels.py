@@ -76,7 +76,7 @@ def softplus_sum(logits: ndarray) -> ndarray:
     out, width = np.zeros(len(logits)), logits.shape[1]
     for n in range(logits.shape[0]):
         for first in range(0, width, _MAX_FACTORS):
-            total, product, tails = 0.0, np.float64(1), ZERO
+            total, product, tails = np.float64(0), np.float64(1), ZERO
             for k in range(uint64(first), uint64(min(first + _MAX_FACTORS, width))):
                 logit = logits[uint64(n), k]
                 total += logit if logit > ZERO else ZERO
