@@ -55,17 +55,15 @@ def scales(folder: Path) -> None:
 
 
 def mixtures(folder: Path) -> None:
-    """Full Gaussians, with the size and the regularisation chosen on a fifth of the rows."""
+    """Full Gaussians. Their size and regularisation are chosen on a fifth of the first set."""
     warnings.simplefilter("ignore")
     grid = {"n_components": [9, 18, 36], "reg_covar": [1e-3, 1e-2]}
+    mixture, best = GaussianMixture(max_iter=15, init_params="random", random_state=0), {}
     for name, train, test in patch_sets(folder, "patches_hyvarinen", "patches_vanhateren"):
-        mixture = GaussianMixture(max_iter=15, init_params="random", random_state=0)
-        search = GridSearchCV(mixture, grid, cv=ONE_FIFTH).fit(train.astype(np.float32))
-        print(
-            f"{name}, {search.best_params_}: test {search.score(test):.2f}, "
-            f"fit {search.refit_time_:.0f} s",
-            flush=True,
-        )
+        rows = train.astype(np.float32)
+        best = best or GridSearchCV(mixture, grid, cv=ONE_FIFTH, refit=False).fit(rows).best_params_
+        _, seconds = timed(mixture.set_params(**best).fit, rows)
+        print(f"{name}, {best}: test {mixture.score(test):.2f}, fit {seconds:.0f} s", flush=True)
 
 
 if __name__ == "__main__":
