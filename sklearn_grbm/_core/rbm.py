@@ -193,6 +193,7 @@ class RBM:
 
     def _log_joint(self, rows: np.ndarray, scales: ScaleMixture) -> np.ndarray:
         """Return ``log p(x, scale) + log Z``, of shape (n_rows, n_scales)."""
+        # The visible energy is |v / scale - b|**2 / 2, expanded so that all scales share its sums.
         states, bias, gains = self.visible.encode(rows), self.visible.bias, 1 / scales.values
         distances = np.outer((states**2).sum(axis=1), gains**2) - np.outer(2 * states @ bias, gains)
         visible = scales.log_factors(len(bias)) - (distances + bias @ bias) / 2

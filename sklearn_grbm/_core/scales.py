@@ -20,7 +20,7 @@ _DEGREES_OF_FREEDOM = 2  # Few, so that a row's own length decides its rough sca
 _END_SHARE, _END_MARGIN = 0.002, 2  # The scales reach twice as far as all but the extreme rows.
 # The largest scale makes a row 40 deviations out an ordinary one. Far wider limits would leave too
 # few scales for the other rows.
-_SMALLEST_SCALE, _LARGEST_SCALE = (0.01, 0.5), (10, 100)
+_SMALLEST_SCALE_RANGE, _LARGEST_SCALE_RANGE = (0.01, 0.5), (10, 100)
 
 
 def rough_scales(white: np.ndarray) -> np.ndarray:
@@ -49,8 +49,8 @@ class ScaleMixture(NamedTuple):
         shortest = np.quantile((white**2).sum(axis=1), _END_SHARE)
         low = np.sqrt(shortest / chi2.ppf(_END_SHARE, max(white.shape[1], 1)))
         high = np.quantile(rough, 1 - _END_SHARE)
-        log_low = np.log(np.clip(low / _END_MARGIN, *_SMALLEST_SCALE))
-        log_high = np.log(np.clip(high * _END_MARGIN, *_LARGEST_SCALE))
+        log_low = np.log(np.clip(low / _END_MARGIN, *_SMALLEST_SCALE_RANGE))
+        log_high = np.log(np.clip(high * _END_MARGIN, *_LARGEST_SCALE_RANGE))
         n_below_one = min(round((n_scales - 1) * log_low / (log_low - log_high)), n_scales - 2)
         spacing = log_high / (n_scales - 1 - n_below_one)
         nearest = np.clip(np.rint(np.log(rough) / spacing) + n_below_one, 0, n_scales - 1)
@@ -68,8 +68,9 @@ class ScaleMixture(NamedTuple):
     ) -> np.ndarray:
         """Add ``term(row indices, 1 / scale)`` to ``log_joint`` (n_rows, n_scales), in place.
 
-        The term is costly, and convex in 1 / scale. So it is computed at a few knots, and between
-        them only for the rows to which its chord leaves a chance. The others get -inf.
+        The term is costly, and convex in 1 / scale. So it is computed at a few scales, the knots,
+        and the chord between two knots is an upper bound on it. Where even that bound leaves a
+        scale negligible for a row, the entry is set to -inf without computing the term.
         """
         gains, rows = 1 / self.values, np.arange(len(log_joint))
         order = np.argsort(gains)
@@ -77,11 +78,12 @@ class ScaleMixture(NamedTuple):
         at_knots = np.column_stack([term(rows, gains[knot]) for knot in knots])
         log_joint[:, knots] += at_knots
         cutoff = log_joint[:, knots].max(axis=1) + np.log(NEGLIGIBLE_POSTERIOR)
-        shares = np.array([np.interp(gains, gains[knots], unit) for unit in np.eye(len(knots))])
+        # (n_knots, n_scales): the weights that interpolate linearly between the knots.
+        chords = np.array([np.interp(gains, gains[knots], unit) for unit in np.eye(len(knots))])
         for scale in np.setdiff1d(order, knots):
-            hopeless = log_joint[:, scale] + at_knots @ shares[:, scale] < cutoff
-            log_joint[hopeless, scale] = -np.inf
-            log_joint[~hopeless, scale] += term(rows[~hopeless], gains[scale])
+            negligible = log_joint[:, scale] + at_knots @ chords[:, scale] < cutoff
+            log_joint[negligible, scale] = -np.inf
+            log_joint[~negligible, scale] += term(rows[~negligible], gains[scale])
         return log_joint
 
 

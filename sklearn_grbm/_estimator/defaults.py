@@ -14,8 +14,8 @@ from .state import FitState
 
 _MAX_EXACT_UNITS = 8  # 2**8 states are not many more than the default 100 chains.
 _MAX_CHAINS = 1000  # A very large batch does not need as many chains.
-# Collapsed chains add no visible noise to the gradient, so half as many learn as well. That
-# is worth it at these sizes: they take half of a step's time, and larger models would lose by it.
+# Collapsed chains add no visible noise to the gradient, so half as many learn nearly as well. With
+# fewer units that saves little time, and with more it costs about 0.2 nats on image patches.
 _UNITS_WITH_HALF_CHAINS = range(128, 512)
 
 # Adam moves each weight by about the rate, and the moves of many units add up. So its rate falls

@@ -55,7 +55,7 @@ def full_noise_from(whiten: str | None) -> float:
     """Return the progress of a new model's training at which a full noise covariance is freed.
 
     Until then the hidden units learn the columns' correlations, which makes the best features. The
-    default favours those. Who asks for "learned" gives the noise the time to converge.
+    default favours those. An explicit "learned" frees the noise sooner, for a better density.
     """
     return 0.8 if whiten == "auto" else 0.5
 

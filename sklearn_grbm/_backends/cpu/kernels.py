@@ -66,7 +66,7 @@ def sigmoid(field: ndarray, bias: ndarray) -> None:
 
 
 _MAX_FACTORS = 1000  # A product of so many factors of up to 2 stays within float64.
-_MIN_TAILS = 1e-7  # Below it, log(1 + x) is x in float32, and 1 + x would lose x's digits.
+_MIN_TAILS = 1e-7  # If the terms exp(-|x|) sum to less, that sum is more precise than the log.
 
 
 @kernel

@@ -60,7 +60,7 @@ class FullNoise:
         """The updates from one step to the next."""
         self.n_rows = int(_SAMPLED_SHARE * self.interval * batch_size) + 1
         """The rows that a step should get."""
-        # Until the first step, the units go without an identity matrix, which saves a product.
+        # An identity matrix is turned off until the first step, to save a product in each update.
         self._matrix = cast(Array, model.visible.decorrelation)
         if np.array_equal(self._backend.to_numpy(self._matrix), np.eye(model.n_visible)):
             model.visible.decorrelation = None

@@ -119,7 +119,8 @@ class Trainer:
         if noise and (is_last or self.n_updates % noise.interval == 0):
             rng = np.random.default_rng([self.seed, Stream.FULL_NOISE, self.n_updates])
             rows = self.data.rows.sample(noise.n_rows, rng).read(slice(None))
-            if self.model.visible.decorrelation is None:  # An update is about to gain a product.
+            if self.model.visible.decorrelation is None:
+                # This step turns the decorrelation on, which a recorded update would leave out.
                 self._replay = self.backend.replayer()
             noise.step(*self._encode(rows), rate / self.settings.learning_rate)
 

@@ -161,6 +161,7 @@ class DeviceGaussianUnits(DeviceUnits):
     """The states v = x / sigma have unit variance, so only their encoding reads sigma."""
 
     _inverted: np.ndarray = np.empty(0)
+    """The decorrelation whose inverse ``decode`` has cached in ``_inverse``."""
 
     def encode(self, rows: Array) -> None:
         if self.decorrelation is not None:
