@@ -7,6 +7,8 @@ from ._core.partition.annealing import LogPartition
 from ._estimator.migration import alias_moved_modules as _alias_moved_modules
 from ._gaussian import GaussianBinaryRBM
 from ._ica import ICADensity
+from ._imputer import RBMImputer
+from ._mixed import MixedRBM
 from ._warnings import LikelihoodWarning
 from ._whitening import Whitener
 from .metrics import amari_error
@@ -21,6 +23,8 @@ __all__ = [
     "ICADensity",
     "LikelihoodWarning",
     "LogPartition",
+    "MixedRBM",
+    "RBMImputer",
     "Whitener",
     "amari_error",
     "analysis",

@@ -7,13 +7,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ._core.data.binarization import Binarization
+from ._core.data.moments import Moments
 from ._core.data.rows import Matrix, Rows, chunks
 from ._core.rbm import RBM
 from ._core.settings import Settings
 from ._core.training.training_set import TrainingSet
 from ._core.units.bernoulli import BernoulliUnits, sparse_init
-from ._estimator.base import BaseRBM
 from ._estimator.docstrings import with_shared_docs
+from ._estimator.numeric import NumericRBM
 from ._estimator.parameters import rules_for, store_arguments
 from ._estimator.validation import Number, Rule, check_finite
 
@@ -23,7 +24,7 @@ _MIN_SPARSE_ROWS_PER_COLUMN, _MIN_SPARSE_UNITS, _MIN_SPARSE_UPDATES = 10, 50, 10
 
 
 @with_shared_docs
-class BernoulliRBMInductive(BaseRBM):
+class BernoulliRBMInductive(NumericRBM):
     """A binary RBM, trained by any of the inductive principles of Marlin et al. (2010).
 
     Values in [0, 1] are probabilities: ``fit`` draws bits from them, ``transform`` takes them as
@@ -159,13 +160,20 @@ class BernoulliRBMInductive(BaseRBM):
     def _data_map(self) -> Binarization:
         return Binarization(self.binarize)
 
-    def _training_set(self, X: Matrix, *, reset: bool, streaming: bool) -> TrainingSet:
+    def _training_set(
+        self, X: Matrix, weights: np.ndarray | None, *, reset: bool, streaming: bool
+    ) -> TrainingSet:
         is_plain = self.binarize is None and isinstance(X, np.ndarray) and X.flags.c_contiguous
         if is_plain and X.flags.aligned and X.min() >= 0 and X.max() <= 1:  # It needs no copy.
-            rows, n_ones = Rows(X, np.arange(len(X))), X.sum(axis=0, dtype=np.float64)
+            rows = Rows(X, np.arange(len(X)), None, weights)
+            n_ones = X.sum(axis=0, dtype=np.float64)
         else:
             clean = self._data_map().clean
-            rows, n_ones = Rows.of(X, clean), sum(clean(chunk).sum(axis=0) for chunk in chunks(X))
+            rows = Rows.of(X, clean, weights)
+            n_ones = sum(clean(chunk).sum(axis=0) for chunk in chunks(X))
+        if weights is not None:
+            moments = Moments.of(rows.chunks(), X.shape[1], full=False, weights=weights)
+            n_ones = len(rows) * moments.mean
         self._n_ones = n_ones + (self._n_ones if streaming and not reset else 0.0)
         # Half a count on each side keeps the log-odds of a constant column finite.
         mean = (self._n_ones + 0.5) / (self._state.n_rows_seen + 1)
@@ -187,10 +195,10 @@ class BernoulliRBMInductive(BaseRBM):
     def _suits_sparse_start(self, settings: Settings) -> bool:
         if self.n_components < _MIN_SPARSE_UNITS or settings.optimizer != "adam":
             return False  # SGD's steps shrink with a unit's activity; Adam's do not.
-        n_rows = self._state.n_rows_seen
+        state = self._state
         return settings.streaming or (
-            n_rows >= _MIN_SPARSE_ROWS_PER_COLUMN * self.n_features_in_
-            and settings.n_epochs * n_rows >= _MIN_SPARSE_UPDATES * settings.batch_size
+            state.n_effective_rows >= _MIN_SPARSE_ROWS_PER_COLUMN * self.n_features_in_
+            and settings.n_epochs * state.n_rows_seen >= _MIN_SPARSE_UPDATES * settings.batch_size
         )
 
     def _get_rbm(self) -> RBM:

@@ -21,7 +21,6 @@ from ._core.training.state import TrainingState
 from ._core.training.training_set import TrainingSet
 from ._core.units import gaussian
 from ._core.units.gaussian import GaussianUnits
-from ._estimator.base import BaseRBM
 from ._estimator.defaults import attends_to_modes
 from ._estimator.docstrings import with_shared_docs
 from ._estimator.gaussian_data import (
@@ -34,6 +33,7 @@ from ._estimator.gaussian_data import (
     warn_of_floored_columns,
     with_starting_noise,
 )
+from ._estimator.numeric import NumericRBM
 from ._estimator.parameters import rules_for, store_arguments
 from ._estimator.validation import BOOLEAN, COUNT, POSITIVE, Rule, check_finite, check_per_column
 from ._ica import rotation_for_init
@@ -41,7 +41,7 @@ from ._whitening import Whitener
 
 
 @with_shared_docs
-class GaussianBinaryRBM(BaseRBM):
+class GaussianBinaryRBM(NumericRBM):
     """An RBM with Gaussian visible units and learned variances (Melchior et al. 2017).
 
     Whitening happens inside: everything goes in and comes out in the user's units, and scores
@@ -262,18 +262,20 @@ class GaussianBinaryRBM(BaseRBM):
         scales = [self.scales_, self.scale_weights_] if len(self.scales_) > 1 else []
         return [*super()._model_arrays(), self.sigma_, *scales]
 
-    def _training_set(self, X: Matrix, *, reset: bool, streaming: bool) -> TrainingSet:
+    def _training_set(
+        self, X: Matrix, weights: np.ndarray | None, *, reset: bool, streaming: bool
+    ) -> TrainingSet:
         has_scales = self.n_scales > 1
         if reset:
-            self._examine_columns(X, streaming=streaming)
+            self._examine_columns(X, weights, streaming=streaming)
         self._check_structure(reset=reset)
         if reset:
-            self._moments = first_moments(X, self._whiten_method, has_scales=has_scales)
+            self._moments = first_moments(X, weights, self._whiten_method, has_scales=has_scales)
             self._whitening = training_map(self._moments, self._whiten_method, self.variance)
         elif streaming and self._moments is not None:
             self._follow_stream(updated_moments(self._moments, X, has_scales=has_scales))
         n_visible = len(self._whitening.columns)
-        rows = Rows.of(X, self._whitening.forward)
+        rows = Rows.of(X, self._whitening.forward, weights)
         data = TrainingSet(rows, np.zeros(n_visible), GaussianUnits.standard(n_visible))
         if self._whiten_method == "learned":
             data = replace(data, covariance=self._covariance())
@@ -323,10 +325,9 @@ class GaussianBinaryRBM(BaseRBM):
     def _covariance(self) -> np.ndarray:
         return self._whitening.covariance(cast(Moments, self._moments))
 
-    def _examine_columns(self, X: Matrix, *, streaming: bool) -> None:
+    def _examine_columns(self, X: Matrix, weights: np.ndarray | None, *, streaming: bool) -> None:
         """Find the columns that are not continuous, and resolve ``whiten="auto"``."""
-        n_rows, n_columns = X.shape
-        sample = dense(X[columns.sample_positions(n_rows, n_columns)])
+        sample = dense(X[columns.sample_positions(X.shape[0], X.shape[1], weights)])
         two_valued = columns.two_valued(sample)
         self._has_two_valued_columns = bool(two_valued.any())
         self._discrete_columns = np.flatnonzero(two_valued | columns.mostly_constant(sample))
@@ -337,7 +338,7 @@ class GaussianBinaryRBM(BaseRBM):
         else:
             self._whiten_method = automatic_whitening(
                 sample,
-                n_rows,
+                self._state.n_effective_rows,
                 may_learn=self._leaves_noise_open(),
                 attends_to_modes=attends_to_modes(self),
             )

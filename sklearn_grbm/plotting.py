@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from sklearn.utils import Bunch, check_array
 from sklearn.utils.validation import check_is_fitted
 
-from ._estimator.base import BaseRBM
+from ._estimator.numeric import NumericRBM
 from ._estimator.validation import check_value
 from ._images import as_images
 
@@ -175,7 +175,7 @@ def plot_learning_curve(
 
 def _arrows(model: Any) -> tuple[np.ndarray, np.ndarray] | None:
     """Where a model's weight vectors start, and the vectors, in the user's units."""
-    if isinstance(model, BaseRBM):
+    if isinstance(model, NumericRBM):
         tips = model.inverse_transform(np.eye(len(model.components_)))
         return model.intercept_visible_, tips - model.intercept_visible_
     return (model.mean_, model.mixing_.T) if hasattr(model, "mixing_") else None

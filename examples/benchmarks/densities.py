@@ -19,17 +19,21 @@ from sklearn_grbm import GaussianBinaryRBM
 ONE_FIFTH = ShuffleSplit(1, test_size=0.2, random_state=0)
 
 
+def tuned_mixture(train: np.ndarray) -> GridSearchCV:
+    grid = {"n_components": [1, 2, 4, 8, 16, 32], "reg_covar": [1e-4, 1e-3, 1e-2]}
+    return GridSearchCV(GaussianMixture(random_state=0), grid, cv=ONE_FIFTH).fit(train)
+
+
 def tables(folder: Path) -> None:
     """Nats a test row above one Gaussian. Each of our scores is the lower of two runs of AIS."""
     warnings.simplefilter("ignore")
     print("| Data | One Gaussian | Default | Fit, s | Search | Its choice | 7 scales | Mixture |")
-    mixtures = {"n_components": [1, 2, 4, 8, 16, 32], "reg_covar": [1e-4, 1e-3, 1e-2]}
     for name, train, test in continuous_views(folder):
         default, seconds = timed(GaussianBinaryRBM(random_state=0).fit, train)
         grid = {"whiten": ["learned", "zca", "standardize"]}
         search = GridSearchCV(GaussianBinaryRBM(random_state=0), grid, cv=3).fit(train)
         scaled = GaussianBinaryRBM(n_scales=7, random_state=0).fit(train)
-        mixture = GridSearchCV(GaussianMixture(random_state=0), mixtures, cv=ONE_FIFTH).fit(train)
+        mixture = tuned_mixture(train)
         gaussian = GaussianMixture(reg_covar=0).fit(train).score(test)
         gains = [
             f"{min(rbm.score(test), longer_score(rbm, test, 2)) - gaussian:.2f}"

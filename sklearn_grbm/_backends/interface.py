@@ -106,6 +106,20 @@ class Backend(Protocol):
         or (n, k).
         """
 
+    # Softmax units. Each is a group of adjacent columns, with one column for each of its levels
+
+    def column_groups(self, edges: np.ndarray) -> Any:
+        """Describe groups for the next three primitives. ``edges`` rises from 0 to k."""
+
+    def softmax(self, field: Array, bias: Array, groups: Any) -> None:
+        """Replace each group of ``field`` by the softmax of ``field + bias``, for ``bias`` (k,)."""
+
+    def draw_levels(self, probability: Array, groups: Any, random: Array) -> None:
+        """Replace each group's probabilities by a one-hot draw from them."""
+
+    def logsumexp_sum(self, logits: Array, groups: Any) -> Array:
+        """Return the float64 row sums (n,) of each group's logsumexp."""
+
     # Small operations that NumPy would do with temporary arrays
 
     def row_dots(self, left: Array, right: Array) -> Array:

@@ -4,6 +4,7 @@ Methods write into buffers that the caller owns. ``hidden`` has shape (n_rows, n
 states, means and fields have shape (n_rows, n_visible).
 """
 
+import copy
 import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -24,6 +25,16 @@ class DeviceUnits(ABC):
     bias: Array
     dispersion: Array
     decorrelation: Array | None = dataclasses.field(default=None, kw_only=True)
+
+    @property
+    def n_normal(self) -> int:
+        """See ``Units.n_normal``."""
+        return 0
+
+    @property
+    def others(self) -> "DeviceUnits":
+        """The units after the normal ones, if there are both."""
+        return self
 
     def encode(self, rows: Array) -> None:
         """Turn rows x into states v, in place."""
@@ -100,7 +111,7 @@ class DeviceRBM:
         self.optimized = self.flat[: weights.size + len(self.vectors)]
         self.visible = make_units(backend, visible_bias, dispersion)
         if decorrelation is not None:
-            self.visible.decorrelation = flat_matrix.reshape(n_visible, n_visible)
+            self.visible.decorrelation = flat_matrix.reshape(decorrelation.shape)
 
     def hidden_given_states(self, states: Array, out: Array) -> None:
         """``out = P(h = 1 | v)``."""
@@ -122,11 +133,9 @@ class DeviceRBM:
         self.backend.xp.matmul(hidden, self.weights.T, out=out)
         self.visible.mean(out, self.visible.bias)
 
-    def redraw_missing(self, states: Array, observed: Array, random: Array) -> None:
-        """Take one block Gibbs step in place, in which the observed cells keep their values."""
-        hidden, drawn = self.backend.zeros(len(states), self.n_hidden), states + 0
-        self.hidden_given_states(states, hidden)
-        self.backend.draw_bits(hidden, hidden, random)
-        self.visible_given_states(hidden, drawn)
-        self.visible.draw(drawn, random)
-        states[...] = self.backend.xp.where(observed > 0, states, drawn)
+    def without_normal_units(self) -> Self:
+        """Return a view of the model that leaves out the normal units."""
+        part, n_normal = copy.copy(self), self.visible.n_normal
+        part.visible, part.weights = self.visible.others, self.weights[n_normal:]
+        part.n_visible -= n_normal
+        return part

@@ -50,7 +50,7 @@ class Units(ABC):
     dispersion: np.ndarray
     """A vector of the other learned parameters: log sigma for Gaussian units, none for bits."""
     decorrelation: np.ndarray | None = field(default=None, kw_only=True)
-    """For a full noise covariance: the map (n_visible, n_visible) to independent units."""
+    """For a full noise covariance: the map (n_normal, n_normal) to independent units."""
 
     principles: ClassVar[tuple[str, ...]] = ("ml",)
     """The keys of ``PRINCIPLES`` that can train this kind."""
@@ -68,6 +68,14 @@ class Units(ABC):
     """The highest ``noise`` that ``corrupt`` takes."""
 
     # The distribution
+
+    @property
+    def n_normal(self) -> int:
+        """How many of the units, counted from the first, have normal states given h.
+
+        Only those are collapsed, scaled or decorrelated. Any others beside them must have m(v) = 1.
+        """
+        return 0
 
     def encode(self, rows: np.ndarray) -> np.ndarray:
         """Return the states v of rows x."""
@@ -191,15 +199,25 @@ class RBM:
         """Return E[x | h], of shape (n_rows, n_visible)."""
         return self.visible.mean(hidden @ self.weights.T + self.visible.bias)
 
+    def _hidden_inputs(self, states: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Split the logits (n_rows, n_hidden) into the part that a scale divides, and the rest."""
+        n = self.visible.n_normal
+        fixed = np.broadcast_to(self.hidden_bias, (len(states), self.n_hidden))
+        if n < len(self.weights):
+            fixed = fixed + states[:, n:] @ self.weights[n:]
+        return states[:, :n] @ self.weights[:n], fixed
+
     def _log_joint(self, rows: np.ndarray, scales: ScaleMixture) -> np.ndarray:
         """Return ``log p(x, scale) + log Z``, of shape (n_rows, n_scales)."""
-        # The visible energy is |v / scale - b|**2 / 2, expanded so that all scales share its sums.
-        states, bias, gains = self.visible.encode(rows), self.visible.bias, 1 / scales.values
-        distances = np.outer((states**2).sum(axis=1), gains**2) - np.outer(2 * states @ bias, gains)
-        visible = scales.log_factors(len(bias)) - (distances + bias @ bias) / 2
-        hidden_input = states @ self.weights
+        n, states, gains = self.visible.n_normal, self.visible.encode(rows), 1 / scales.values
+        normal, bias = states[:, :n], self.visible.bias[:n]
+        # The normal energy is |v / scale - b|**2 / 2, expanded so that all scales share its sums.
+        distances = np.outer((normal**2).sum(axis=1), gains**2) - np.outer(2 * normal @ bias, gains)
+        visible = scales.log_factors(n) - (distances + bias @ bias) / 2
+        visible += (states[:, n:] @ self.visible.bias[n:])[:, None]
+        scaled, fixed = self._hidden_inputs(states)
         return scales.add_convex_term(
-            visible, lambda kept, gain: _softplus_sum(hidden_input[kept] * gain + self.hidden_bias)
+            visible, lambda kept, gain: _softplus_sum(scaled[kept] * gain + fixed[kept])
         )
 
     def free_energy(self, rows: np.ndarray) -> np.ndarray:
@@ -213,11 +231,11 @@ class RBM:
         if self.scales is None:
             return expit(self.hidden_logits(rows))
         posterior = softmax(self._log_joint(rows, self.scales), axis=1)
-        hidden_input = self.visible.encode(rows) @ self.weights
-        mean = np.zeros_like(hidden_input)
+        scaled, fixed = self._hidden_inputs(self.visible.encode(rows))
+        mean = np.zeros_like(scaled)
         for scale, weights in zip(self.scales.values, posterior.T, strict=True):
             kept = ~(weights < NEGLIGIBLE_POSTERIOR)
-            mean[kept] += weights[kept, None] * expit(hidden_input[kept] / scale + self.hidden_bias)
+            mean[kept] += weights[kept, None] * expit(scaled[kept] / scale + fixed[kept])
         return np.minimum(mean, 1)
 
     def draw_scales(self, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray | float:
@@ -227,11 +245,16 @@ class RBM:
         posterior = softmax(self._log_joint(rows, self.scales), axis=1)
         return self.scales.values[draw_categories(posterior, rng), None]
 
+    def scaled(self, rows: np.ndarray, scales: np.ndarray | float) -> np.ndarray:
+        """Return the rows with their normal units multiplied by ``scales`` (n_rows, 1)."""
+        return rows * np.where(np.arange(rows.shape[1]) < self.visible.n_normal, scales, 1.0)
+
     def at_scale_one(self, rows: Rows, rng: np.random.Generator) -> Rows:
-        """Return a small sample of rows with each divided by a scale from its posterior."""
+        """Return a small sample of rows, with missing cells and scales drawn from the posterior."""
+        rows = rows.completed_by(lambda: self, rng)
         if self.scales is None:
             return rows
-        rescaled = [chunk / self.draw_scales(chunk, rng) for chunk in rows.chunks()]
+        rescaled = [self.scaled(chunk, 1 / self.draw_scales(chunk, rng)) for chunk in rows.chunks()]
         return Rows(np.vstack(rescaled), np.arange(len(rows)))
 
     def log_hidden_marginal(self, hidden: np.ndarray) -> np.ndarray:
@@ -290,7 +313,7 @@ class MappedRBM:
         """Draw a hidden state (n_rows, n_hidden) and a scale (n_rows, 1) for each row."""
         inner = self.data_map.forward(self.data_map.clean(rows))
         scales = self.rbm.draw_scales(inner, rng)
-        probability = expit(self.rbm.hidden_logits(inner / scales))
+        probability = expit(self.rbm.hidden_logits(self.rbm.scaled(inner, 1 / scales)))
         return rng.random(probability.shape) < probability, scales
 
     def draw_rows(
@@ -301,5 +324,5 @@ class MappedRBM:
         if (mixture := self.rbm.scales) is not None:
             if scales is None:
                 scales = rng.choice(mixture.values, (len(hidden), 1), p=mixture.weights)
-            inner *= scales
+            inner = self.rbm.scaled(inner, scales)
         return self.data_map.backward(inner) + self.data_map.draw_residual(len(hidden), rng)

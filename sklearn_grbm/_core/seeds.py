@@ -20,3 +20,5 @@ class Stream(IntEnum):
     JUMPS = 11
     PRIOR_STATES = 12
     FULL_NOISE = 13
+    MISSING_CELLS = 14
+    WEIGHTS = 15

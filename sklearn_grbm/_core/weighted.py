@@ -1,4 +1,4 @@
-"""Importance samples of hidden states, and resampling them."""
+"""Weighted samples, of rows or of hidden states, and resampling them."""
 
 from typing import NamedTuple
 
@@ -14,6 +14,11 @@ def systematic_sample(weights: np.ndarray, n_draws: int, offset: float) -> np.nd
     totals = np.cumsum(weights)
     positions = (np.arange(n_draws) + offset) * (totals[-1] / n_draws)
     return np.searchsorted(totals[:-1], positions, side="right")
+
+
+def effective_size(weights: np.ndarray) -> float:
+    """Return the number of equal weights whose mean would be as precise (Kish 1965)."""
+    return float(weights.sum() ** 2 / (weights @ weights))
 
 
 class WeightedStates(NamedTuple):
@@ -35,7 +40,7 @@ class WeightedStates(NamedTuple):
     @property
     def ess(self) -> float:
         """The effective sample size."""
-        return float(1 / np.sum(self.weights**2))
+        return effective_size(self.weights)
 
     def tilted(self, tilt: np.ndarray) -> "WeightedStates":
         """Return these states as a sample of the model whose hidden bias is higher by ``tilt``."""

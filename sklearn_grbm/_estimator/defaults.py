@@ -85,9 +85,10 @@ def _n_epochs(params: Hyperparameters, data: TrainingSet) -> int:
             min_updates = _MIN_UPDATES_FOR_IMAGES
     if data.scales:
         n_epochs = _EPOCHS_WITH_SCALES
-    n_batches = math.ceil(len(data.rows) / params.batch_size)
+    n_batches = math.ceil(data.rows.n_effective / params.batch_size)
     n_updates = min(max(n_epochs * n_batches, min_updates), n_epochs * _LARGE_N_BATCHES)
-    return min(math.ceil(n_updates / n_batches), _MAX_EPOCHS)
+    n_updates = min(n_updates, _MAX_EPOCHS * n_batches)
+    return math.ceil(n_updates / math.ceil(len(data.rows) / params.batch_size))
 
 
 def resolve_settings(
@@ -102,7 +103,7 @@ def resolve_settings(
     n_epochs = 1 if streaming else int(_unless_auto(params.max_iter, _n_epochs(params, data)))
     n_updates = n_epochs * math.ceil(len(data.rows) / params.batch_size)
     rate = _learning_rate(params, data.units, math.inf if schedule == "constant" else n_updates)
-    weight_decay = _weight_decay(state.n_rows_seen, len(data.mean))
+    weight_decay = _weight_decay(state.n_effective_rows, len(data.mean))
     has_chains = sampler is not None and SAMPLERS[sampler].persistent
     balances = attends_to_modes(params) and (has_chains or sampler == "exact") and not streaming
     return Settings(

@@ -30,7 +30,7 @@ def max_useful_log_z(rbm: RBM, data: TrainingSet, seed: int, streaming: bool) ->
     independent_log_z = independent.log_hidden_marginal(np.empty((1, 0)))[0]
     gain = data.free_energy(independent, rows, 0) - data.free_energy(rbm, rows, 0)
     # The independent model overfits these rows by about 1 / n_rows nats in each column.
-    margin = _MARGIN + (_MARGIN_PER_COLUMN + 1 / len(data.rows)) * n_visible
+    margin = _MARGIN + (_MARGIN_PER_COLUMN + 1 / data.rows.n_effective) * n_visible
     margin += _N_STDERRS * gain.std() / np.sqrt(len(gain))
     return float(gain.mean() + independent_log_z + margin)
 
@@ -67,8 +67,9 @@ def check_fit(annealer: Annealer, data: TrainingSet, max_useful_log_z: float) ->
     """Warn if a quick lower bound on log Z proves the model useless, or its features constant."""
     # Few starts and steps, as every fit pays for them.
     warn_if_useless(mean_field_bound(annealer, n_starts=32, n_steps=8), max_useful_log_z)
-    rows = data.rows.sample(N_SUMMARY_ROWS, np.random.default_rng(annealer.seed))
-    features = annealer.rbm.hidden_mean(rows.read(slice(_N_FEATURE_ROWS)))
+    rbm, rng = annealer.rbm, np.random.default_rng(annealer.seed)
+    rows = data.rows.sample(N_SUMMARY_ROWS, rng).completed_by(lambda: rbm, rng)
+    features = rbm.hidden_mean(rows.read(slice(_N_FEATURE_ROWS)))
     if len(features) > 1 and np.ptp(features, axis=0).max() < _MIN_FEATURE_RANGE:
         warn(
             "The features are all constant on the training rows. Check that the rows differ, "

@@ -1,5 +1,7 @@
-"""The parts of the two estimators' docstrings that are the same."""
+"""The parts of the RBM estimators' docstrings that are the same."""
 
+import inspect
+import re
 from typing import TypeVar
 
 _Class = TypeVar("_Class", bound=type)
@@ -106,11 +108,19 @@ _ATTRIBUTES = """
 """
 
 
+def _entries_for(cls: type, text: str) -> str:
+    """Keep the entries for the parameters that a class takes, and the attributes that it has."""
+    declared = {name for base in cls.__mro__ for name in inspect.get_annotations(base)}
+    names = {*inspect.signature(cls).parameters, *(name for name in declared if name[-1] == "_")}
+    entries = re.split(r"(?=\n    \w+ : )", text.rstrip())[1:]
+    return "".join(entry for entry in entries if entry.split()[0] in names)
+
+
 def with_shared_docs(cls: _Class) -> _Class:
     """Fill in the lines ``{parameters}`` and ``{attributes}`` of a class's docstring."""
-    for marker, text in {"{parameters}": _PARAMETERS, "{attributes}": _ATTRIBUTES}.items():
+    for marker, shared in {"{parameters}": _PARAMETERS, "{attributes}": _ATTRIBUTES}.items():
         if cls.__doc__:  # There is none under -OO, and Python 3.13 removes its indent.
-            indented = f"\n    {marker}" in cls.__doc__
+            text, indented = _entries_for(cls, shared), f"\n    {marker}" in cls.__doc__
             cls.__doc__ = cls.__doc__.replace(
                 marker, (text if indented else text.replace("\n    ", "\n")).strip()
             )

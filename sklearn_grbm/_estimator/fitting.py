@@ -54,7 +54,10 @@ def _validation_split(params: Hyperparameters, rows: Rows, seed: int) -> Split |
             "or lower validation_fraction."
         )
     validation, rest = np.split(np.random.default_rng(seed).permutation(len(rows)), [n_validation])
-    return Split(rows.subset(np.sort(rest)), rows.subset(np.sort(validation)))
+    held_out = rows.subset(np.sort(validation))
+    if rows.weights is not None:  # Drawn by weight, they need none in a mean score.
+        held_out = held_out.evenly(n_validation)
+    return Split(rows.subset(np.sort(rest)), held_out)
 
 
 def _seen_by_starts(data: TrainingSet, split: Split | None) -> TrainingSet:
@@ -115,7 +118,7 @@ def cluster_starts(data: TrainingSet, n_hidden: int, seed: int) -> list[InitialR
     ):
         return []
     sample = data.rows.sample(N_CLUSTERED_ROWS, np.random.default_rng(seed))
-    rows = sample.read(slice(None)).astype(np.float64)
+    rows = sample.read().astype(np.float64)
     members = far_clusters(rows, data.units.resolution)
     return [] if members is None else [partial(_on_clusters, rows, members, n_hidden)]
 

@@ -1,6 +1,7 @@
 """How rows become the input of Gaussian units: the choice of ``whiten``, and its moments."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -37,12 +38,16 @@ def _look_like_sparse_sources(sample: np.ndarray) -> bool:
     return bool(excess > _MIN_KURTOSIS_SCORE * np.sqrt(8 * rank * (rank + 2) / n_rows))
 
 
+def allows_full_noise(n_rows: float, n_columns: int) -> bool:
+    return n_rows >= _MIN_LEARNED_ROWS_PER_COLUMN * n_columns and n_columns <= _MAX_COLUMNS
+
+
 def automatic_whitening(
     sample: np.ndarray, n_rows: int, *, may_learn: bool, attends_to_modes: bool
 ) -> str:
     """Resolve ``whiten="auto"`` for a fit to continuous columns, given a sample of its rows."""
     rows_per_column = n_rows / sample.shape[1]
-    if rows_per_column < _MIN_LEARNED_ROWS_PER_COLUMN or sample.shape[1] > _MAX_COLUMNS:
+    if not allows_full_noise(n_rows, sample.shape[1]):
         return "standardize"
     suits_zca = rows_per_column >= _MIN_ZCA_ROWS_PER_COLUMN
     suits_zca = suits_zca and (not may_learn or _look_like_sparse_sources(sample))
@@ -66,12 +71,14 @@ def _precision(moments: Moments) -> RowFunction:
     return lambda rows: rough_scales(whitening.forward(rows)) ** -2
 
 
-def first_moments(X: Matrix, method: str | None, *, has_scales: bool) -> Moments:
+def first_moments(
+    X: Matrix, weights: np.ndarray | None, method: str | None, *, has_scales: bool
+) -> Moments:
     """Measure the rows. For a scale mixture, each is first brought to scale 1."""
-    full = method in ("zca", "learned")
-    moments = Moments.of(chunks(X), X.shape[1], full=full)
+    measure = partial(Moments.of, full=method in ("zca", "learned"), weights=weights)
+    moments = measure(chunks(X), X.shape[1])
     for _ in range(_N_RESCALINGS * has_scales):
-        moments = Moments.of(chunks(X), X.shape[1], full=full, precision=_precision(moments))
+        moments = measure(chunks(X), X.shape[1], precision=_precision(moments))
     return moments
 
 

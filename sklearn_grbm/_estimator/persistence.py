@@ -17,9 +17,15 @@ from .._core.partition.shares import ShareGap
 from .._core.partition.summary import DataSummary
 from .._core.rbm import RBM
 from .._core.scales import ScaleMixture
+from .._core.tables.numbers import NumberColumn
+from .._core.tables.table_map import TableMap
+from .._core.tables.warp import Warp
 from .._core.training.state import TrainingState
 from .._core.units.bernoulli import BernoulliUnits
 from .._core.units.gaussian import GaussianUnits
+from .._core.units.mixed import MixedUnits
+from .frames import Layout
+from .schema import Schema
 from .state import CachedLogZ, FitState
 
 FORMAT_VERSION = 2
@@ -38,6 +44,12 @@ SAVED_TYPES: dict[type, str] = {
     OneBaseResult: "one_base_result",
     Moments: "moments",
     Whitening: "whitening",
+    MixedUnits: "mixed_units",
+    TableMap: "table_map",
+    NumberColumn: "number_column",
+    Warp: "warp",
+    Schema: "schema",
+    Layout: "layout",
 }
 
 

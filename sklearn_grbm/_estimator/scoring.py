@@ -78,28 +78,33 @@ class Distribution:
                     warn_if_unbalanced(result.gap)
         return estimate._replace(value=estimate.value + self.mapped.data_map.log_volume())
 
-    def sample(self, n_samples: int, rng: np.random.Generator) -> np.ndarray:
-        """Draw rows (n_samples, n_features) in the user's units."""
+    def sample(
+        self, n_samples: int, rng: np.random.Generator, finish: RowFunction = np.asarray
+    ) -> np.ndarray:
+        """Draw rows (n_samples, n_features) through the data map, and ``finish`` each chunk."""
         rbm = self.mapped.rbm
         if self._should_enumerate(rbm.n_hidden):
             check_enumerable(rbm.visible, rbm.n_hidden)
             enumeration = rbm.visible.enumeration(rbm)
             states, _ = enumeration.draw(n_samples, rng)
             if not enumeration.is_hidden:
-                return self.mapped.data_map.backward(states)
+                return finish(self.mapped.data_map.backward(states))
         else:
             result = self._annealed()
             subject = "Samples may give modes the wrong shares, as log Z"
             _warn_if_in_doubt(subject, result.estimate.stderr, result.tolerance)
             states = annealed_states(self.annealer(), result.n_betas, n_samples, rng)
-        return map_rows(lambda hidden: self.mapped.draw_rows(hidden, rng), states, np.float64)
+        return map_rows(
+            lambda hidden: finish(self.mapped.draw_rows(hidden, rng)), states, np.float64
+        )
 
     def posterior_mean(self, noise: np.ndarray, stream: Stream) -> RowFunction:
         """Return the function of ``Units.posterior_mean``, which draws from this random stream."""
         units, rng = self.mapped.rbm.visible, np.random.default_rng([self.state.seed, stream])
-        return units.posterior_mean(self.params._backend(), self.mapped, noise, self._prior, rng)
+        return units.posterior_mean(self.params._backend(), self.mapped, noise, self.prior, rng)
 
-    def _prior(self) -> WeightedStates:
+    def prior(self) -> WeightedStates:
+        """Return the sample of hidden states that conditionals start from."""
         key = f"{self.checksum} {self.params.ais_chains}"
         if key not in self.state.prior_cache:
             self.state.prior_cache = {key: prior_states(self.annealer())}

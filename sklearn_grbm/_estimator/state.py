@@ -45,5 +45,16 @@ class FitState:
     one_base_cache: dict[str, OneBaseResult] = field(default_factory=dict)
     """By checksum, ``ais_chains`` and ``ais_steps``."""
     n_gibbs_calls: int = 0
+    mean_weight: float = 1.0
+    """The mean ``sample_weight`` of the rows seen."""
+    efficiency: float = 1.0
+    """Their effective number, as a share of ``n_rows_seen``. Unequal weights lower it."""
+    n_idle_calls: int = 0
+    """The calls of ``partial_fit`` in a row that drew no row, so that the next draws anew."""
     prior_cache: dict[str, WeightedStates] = field(default_factory=dict, metadata={"saved": False})
     """By checksum and ``ais_chains``: the many states that ``denoise`` and ``impute`` start at."""
+
+    @property
+    def n_effective_rows(self) -> int:
+        """The number of rows that the automatic settings go by."""
+        return round(self.efficiency * self.n_rows_seen)

@@ -52,7 +52,21 @@ class Pattern:
         return self.description
 
 
-Rule = tuple[Number | Pattern | str | bool | None, ...]
+@dataclass(frozen=True)
+class Instance:
+    """Any value of a type."""
+
+    kind: type
+    description: str
+
+    def admits(self, value: Any) -> bool:
+        return isinstance(value, self.kind)
+
+    def __repr__(self) -> str:
+        return self.description
+
+
+Rule = tuple[Number | Pattern | Instance | str | bool | None, ...]
 """The alternatives that a parameter may take."""
 
 COUNT = Number(1, kind=Integral)
@@ -65,7 +79,7 @@ def check_value(name: str, value: Any, rule: Rule) -> None:
     """Raise a ValueError that lists the alternatives, unless the value is one of them."""
     plain = value.item() if isinstance(value, np.generic) else value
     for option in rule:
-        if isinstance(option, Number | Pattern):
+        if isinstance(option, Number | Pattern | Instance):
             if option.admits(plain):
                 return
         elif isinstance(plain, type(option)) and plain == option:

@@ -13,7 +13,7 @@ from sklearn.utils import Bunch
 
 from .._core.data.rows import chunks, map_rows
 from .._core.data.whitening import VARIANCE_FLOOR
-from .._estimator.base import BaseRBM
+from .._estimator.numeric import NumericRBM
 from .._estimator.validation import Number, check_value, draw_seed
 from .._gaussian import GaussianBinaryRBM
 from ._checks import check_one_scale, check_rbm
@@ -142,7 +142,7 @@ def weight_by_active_units(rbm: GaussianBinaryRBM, max_active: int | None = None
     return np.array([weights.sum() for _, weights in orders])
 
 
-def log_experts(rbm: BaseRBM, X: ArrayLike) -> np.ndarray:
+def log_experts(rbm: NumericRBM, X: ArrayLike) -> np.ndarray:
     """Write an RBM as a product of experts, one for each hidden unit.
 
     In a Gaussian model with K hidden units, an expert is a sum of two Gaussians with K times the
@@ -180,7 +180,7 @@ def log_experts(rbm: BaseRBM, X: ArrayLike) -> np.ndarray:
     return map_rows(on_chunk, rows, np.float64)
 
 
-def active_unit_histogram(rbm: BaseRBM, X: ArrayLike, *, random_state: Any = None) -> np.ndarray:
+def active_unit_histogram(rbm: NumericRBM, X: ArrayLike, *, random_state: Any = None) -> np.ndarray:
     """Draw a hidden state for each row, and count active units (Fig. 5 of Melchior et al.).
 
     Parameters
@@ -211,12 +211,12 @@ def active_unit_histogram(rbm: BaseRBM, X: ArrayLike, *, random_state: Any = Non
     return np.bincount(counts, minlength=len(rbm.components_) + 1)
 
 
-def _logits(rbm: BaseRBM, clean: np.ndarray) -> np.ndarray:
+def _logits(rbm: NumericRBM, clean: np.ndarray) -> np.ndarray:
     return clean @ rbm.components_.T + rbm.intercept_hidden_
 
 
 def _clean_and_noisy(
-    rbm: BaseRBM, X: ArrayLike, noise: float, random_state: Any
+    rbm: NumericRBM, X: ArrayLike, noise: float, random_state: Any
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Yield chunks of X as scores read them, each with a corrupted copy."""
     units, clean_for_score = rbm._get_rbm().visible, rbm._data_map().clean_for_score
@@ -227,7 +227,9 @@ def _clean_and_noisy(
         yield clean, units.corrupt(clean, noise, rng)
 
 
-def denoising_error(rbm: BaseRBM, X: ArrayLike, noise: float, *, random_state: Any = None) -> float:
+def denoising_error(
+    rbm: NumericRBM, X: ArrayLike, noise: float, *, random_state: Any = None
+) -> float:
     """Corrupt the rows, reconstruct them once by mean field, and measure the squared error.
 
     This is the de-noising measure of Marlin et al. The model is not told the level of noise.
@@ -266,7 +268,7 @@ def denoising_error(rbm: BaseRBM, X: ArrayLike, noise: float, *, random_state: A
     return float(np.concatenate(errors).mean())
 
 
-def novelty(rbm: BaseRBM, X: ArrayLike, noise: float, *, random_state: Any = None) -> float:
+def novelty(rbm: NumericRBM, X: ArrayLike, noise: float, *, random_state: Any = None) -> float:
     """Corrupt the rows, and measure how much their free energy rises.
 
     This is the novelty measure of Marlin et al. It needs no log Z.

@@ -10,7 +10,7 @@ from scipy.special import expit
 
 from ..random_stream import first_counter
 from ..threads import run_in_threads
-from . import bits, kernels, softplus
+from . import bits, kernels, levels, softplus
 from .jit import aligned_zeros
 
 _MAX_THIN_SIDE = 16  # A matrix with a side this short does not repay packing the bits.
@@ -31,6 +31,10 @@ class CPUBackend:
     add_normal = staticmethod(kernels.add_normal)
     sigmoid = staticmethod(kernels.sigmoid)
     softplus_sum = staticmethod(kernels.softplus_sum)
+    column_groups = staticmethod(np.array)
+    softmax = staticmethod(levels.softmax)
+    draw_levels = staticmethod(levels.draw_levels)
+    logsumexp_sum = staticmethod(levels.logsumexp_sum)
     row_dots = staticmethod(kernels.row_dots)
     column_dots = staticmethod(kernels.column_dots)
     temper = staticmethod(kernels.temper)

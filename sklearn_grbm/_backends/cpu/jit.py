@@ -35,19 +35,24 @@ def kernel(function: Callable[..., Any]) -> Any:
         return numba.njit(**options)(function)
 
 
-def inlined(function: Callable[..., Any]) -> Any:
+def inlined(function: Callable[..., Any], *, keeps_order: bool = True) -> Any:
     """Compile a helper into its callers, keeping the order of its operations.
 
     The helper may not allocate, which lets numba skip atomic reference counts on its arrays.
     """
     return numba.njit(
-        fastmath=_FAST_MATH - {"reassoc"},
+        fastmath=_FAST_MATH - {"reassoc"} if keeps_order else _FAST_MATH,
         error_model="numpy",
         forceinline=True,
         _nrt=False,
         no_cpython_wrapper=True,
         no_cfunc_wrapper=True,
     )(function)
+
+
+def inlined_sum(function: Callable[..., Any]) -> Any:
+    """The same for a helper that adds up a loop's terms, which vectorises only in a free order."""
+    return inlined(function, keeps_order=False)
 
 
 def _prefer_wide_vectors(typing_context: Any) -> Any:

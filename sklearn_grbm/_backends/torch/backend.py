@@ -4,7 +4,7 @@ import math
 import operator
 from collections.abc import Callable, Iterator
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -52,6 +52,17 @@ def _uniform(random: Tensor, size: int) -> Tensor:
     key = fold(fold(key, 27) * _signed(random_stream.KEY_SECOND), 31)
     bits = scramble(scramble(torch.arange(size, device=random.device) + key) ^ key >> 32)
     return ((bits >> 9).float() + 0.5) * 2.0**-23
+
+
+class _Groups(NamedTuple):
+    """Groups of columns as the rows of a matrix (n_groups, most levels), padded to one length."""
+
+    columns: Tensor
+    """Each group's columns, with the last one repeated as padding."""
+    padding: Tensor
+    """0 for a level, and -inf for padding."""
+    places: Tensor
+    """Where each column (k,) lies in the flattened matrix."""
 
 
 class TorchBackend:
@@ -137,6 +148,27 @@ class TorchBackend:
         self, field: Tensor, gain: Tensor, base: Tensor, bias: Tensor, beta: Tensor, out: Tensor
     ) -> None:
         torch.addcmul(base, beta[:, None], bias - base, out=out).addcmul_(gain[:, None], field)
+
+    def column_groups(self, edges: ndarray) -> _Groups:
+        sizes = np.diff(edges)[:, None]
+        places = np.arange(sizes.max(initial=1))
+        columns = edges[:-1, None] + np.minimum(places, sizes - 1)
+        padding = np.where(places < sizes, 0, -np.inf)
+        return _Groups(*map(self.from_numpy, (columns, padding, np.flatnonzero(places < sizes))))
+
+    def softmax(self, field: Tensor, bias: Tensor, groups: _Groups) -> None:
+        padded = (field + bias)[:, groups.columns] + groups.padding
+        field[...] = padded.softmax(2).flatten(1)[:, groups.places]
+
+    def draw_levels(self, probability: Tensor, groups: _Groups, random: Tensor) -> None:
+        shape = len(probability), len(groups.columns), 1
+        thresholds = _uniform(random, math.prod(shape)).view(shape)
+        n_passed = (probability[:, groups.columns].cumsum(2) <= thresholds).sum(2)
+        chosen = torch.minimum(groups.columns[:, 0] + n_passed, groups.columns[:, -1])
+        probability.zero_().scatter_(1, chosen, 1.0)
+
+    def logsumexp_sum(self, logits: Tensor, groups: _Groups) -> Tensor:
+        return (logits[:, groups.columns] + groups.padding).logsumexp(2).sum(1, dtype=torch.float64)
 
     def row_dots(self, left: Tensor, right: Tensor) -> Tensor:
         return (left * right).sum(1)

@@ -18,9 +18,7 @@ class Batch(NamedTuple):
     values: Array
     """The rows, of shape (batch_size, n_visible)."""
     weight: Array
-    """Each row's weight (batch_size,) in the objective. They sum to 1, and start out equal."""
-    observed: Array | None = None
-    """1 where a cell of ``values`` is data, and 0 where it is a guess. None if all are data."""
+    """Each row's weight (batch_size,) in the batch's mean. They sum to 1, and start out equal."""
 
 
 class BatchLoader:
@@ -30,6 +28,8 @@ class BatchLoader:
         self.backend, self.rows, self.batch = backend, rows, batch
         self._on_device, self._index = None, rows.index
         n_visible = batch.values.shape[1]
+        if rows.vary:
+            return
         if backend.is_host and rows.preprocess is None:
             self._on_device = rows.matrix
         elif len(rows) * n_visible < backend.spare_capacity():

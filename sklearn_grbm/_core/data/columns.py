@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from ..weighted import systematic_sample
+
 MAX_TABLE_COLUMNS = 48
 """Wider rows are more often images or signals, whose best features come from correlations."""
 
@@ -13,10 +15,11 @@ _MOSTLY = 0.8  # The share of rows from which one value makes a column "mostly c
 _SAMPLE_SIZE, _SAMPLE_ROWS = 2**20, (50, 2000)
 
 
-def sample_positions(n_rows: int, n_columns: int) -> np.ndarray:
-    """Choose the rows on which to examine the columns. The choice depends only on the shape."""
+def sample_positions(n_rows: int, n_columns: int, weights: np.ndarray | None) -> np.ndarray:
+    """Choose the rows on which to examine the columns, whatever their values are."""
     n_chosen = min(n_rows, np.clip(_SAMPLE_SIZE // max(n_columns, 1), *_SAMPLE_ROWS))
-    return np.sort(np.random.default_rng(0).choice(n_rows, n_chosen, replace=False))
+    chosen = np.sort(np.random.default_rng(0).choice(n_rows, n_chosen, replace=False))
+    return chosen if weights is None else systematic_sample(weights, n_rows, 0.5)[chosen]
 
 
 def two_valued(rows: np.ndarray) -> np.ndarray:

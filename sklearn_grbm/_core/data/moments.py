@@ -32,6 +32,7 @@ class Moments:
         *,
         full: bool,
         precision: RowFunction | None = None,
+        weights: np.ndarray | None = None,
     ) -> Self:
         """Measure chunks of rows; ``full`` asks for the covariances as well as the variances."""
         if full and n_columns > _MAX_COVARIANCE_COLUMNS:
@@ -40,28 +41,37 @@ class Moments:
                 f"{_MAX_COVARIANCE_COLUMNS} columns. Use 'standardize', or fewer columns."
             )
         scatter = np.zeros((n_columns, n_columns) if full else n_columns)
-        return cls(0, np.zeros(n_columns), scatter).updated(chunks, precision)
+        return cls(0, np.zeros(n_columns), scatter).updated(chunks, precision, weights)
 
-    def updated(self, chunks: Iterable[np.ndarray], precision: RowFunction | None = None) -> Self:
+    def updated(
+        self,
+        chunks: Iterable[np.ndarray],
+        precision: RowFunction | None = None,
+        weights: np.ndarray | None = None,
+    ) -> Self:
         """Include more rows, by the pairwise update of Chan, Golub & LeVeque (1979).
 
         If rows differ in scale, ``precision`` gives 1 / scale**2 for each. The covariance is then
-        that at scale 1.
+        that at scale 1. ``weights`` has one for each row of all the chunks, with a mean of 1.
         """
         n_rows, mean, scatter = self.n_rows, self.mean, self.scatter
         total = n_rows + self.excess_weight
         with np.errstate(over="ignore", invalid="ignore"):
             for chunk in (chunk.astype(np.float64, copy=False) for chunk in chunks):
-                weights = precision(chunk) if precision else None
-                weight = len(chunk) if weights is None else weights.sum()
+                own = precision(chunk) if precision else None
+                if weights is not None:
+                    own = weights[n_rows - self.n_rows :][: len(chunk)] * (
+                        1 if own is None else own
+                    )
+                weight = len(chunk) if own is None else own.sum()
                 offsets = chunk - chunk[0]  # This keeps a constant column exactly constant.
-                offset = offsets.mean(axis=0) if weights is None else weights @ offsets / weight
+                offset = offsets.mean(axis=0) if own is None else own @ offsets / weight
                 chunk_mean = chunk[0] + offset
                 share = weight / (total + weight)
                 shift = chunk_mean - mean
                 terms = np.vstack([chunk - chunk_mean, shift * np.sqrt(total * share)])
-                if weights is not None:
-                    terms[:-1] *= np.sqrt(weights)[:, None]
+                if own is not None:
+                    terms[:-1] *= np.sqrt(own)[:, None]
                 scatter = scatter + (terms.T @ terms if scatter.ndim == 2 else (terms**2).sum(0))
                 n_rows, total, mean = n_rows + len(chunk), total + weight, mean + share * shift
         if not np.isfinite(scatter).all():

@@ -3,10 +3,13 @@
 import mmap
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy import sparse
+
+from ..weighted import effective_size, systematic_sample
+from .columns import sample_positions
 
 Matrix = Any
 """A two-dimensional NumPy array of any real type, or a CSR matrix."""
@@ -62,47 +65,82 @@ def _is_dense_in_memory(X: Matrix) -> bool:
 
 @dataclass(frozen=True)
 class Rows:
-    """A lazy selection of a matrix's rows, read as float32 with one column a visible unit."""
+    """A lazy selection of a matrix's rows, read as float32 with one column a visible unit.
+
+    Weights act by how often a row is drawn: in an ``epoch``, and in every kind of sample. So what
+    reads those needs to know nothing of weights.
+    """
 
     matrix: Matrix
     index: np.ndarray
     """The selected rows of ``matrix``."""
     preprocess: RowFunction | None = None
     """Applied on each read. None if ``matrix`` is a C-ordered array that needs nothing."""
+    weights: np.ndarray | None = None
+    """The positive weight of each selected row. None if they are equal."""
+
+    vary: ClassVar[bool] = False
+    """Whether two reads of one row may differ."""
 
     @classmethod
-    def of(cls, X: Matrix, preprocess: RowFunction) -> Self:
+    def of(cls, X: Matrix, preprocess: RowFunction, weights: np.ndarray | None = None) -> Self:
         """Select all rows. A dense array of moderate size is preprocessed once, into a copy."""
         index = np.arange(X.shape[0])
         if _is_dense_in_memory(X) and X.size <= _MAX_COPY_SIZE:
-            return cls(map_rows(preprocess, X, np.float32), index)
-        return cls(X, index, preprocess)
+            return cls(map_rows(preprocess, X, np.float32), index, None, weights)
+        return cls(X, index, preprocess, weights)
 
     def __len__(self) -> int:
         return len(self.index)
 
+    @property
+    def n_effective(self) -> int:
+        """The number of equally weighted rows that would tell as much as these."""
+        return len(self) if self.weights is None else round(effective_size(self.weights))
+
     def subset(self, positions: np.ndarray) -> Self:
-        return replace(self, index=self.index[positions])
+        weights = None if self.weights is None else self.weights[positions]
+        return replace(self, index=self.index[positions], weights=weights)
+
+    def completed_by(self, model: Callable[[], Any], rng: np.random.Generator) -> Self:
+        """Return rows whose missing cells are drawn on each read, under the RBM ``model()``."""
+        return self
 
     def mapped(self, function: RowFunction) -> Self:
         """Apply one more function on each read."""
         first = self.preprocess or dense
         return replace(self, preprocess=lambda rows: function(first(rows)))
 
-    def sample(self, n_rows: int, rng: np.random.Generator) -> Self:
-        """Select at most ``n_rows`` rows, in random order."""
-        return self.subset(rng.choice(len(self), min(n_rows, len(self)), replace=False))
+    def _drawn(self, positions: np.ndarray) -> Self:
+        return replace(self, index=self.index[positions], weights=None)
 
-    def read(self, positions: np.ndarray | slice) -> np.ndarray:
+    def epoch(self, rng: np.random.Generator) -> np.ndarray:
+        """Return as many rising positions as there are rows, each as often as its weight says."""
+        if self.weights is None:
+            return np.arange(len(self))
+        return systematic_sample(self.weights, len(self), rng.random())
+
+    def sample(self, n_rows: int, rng: np.random.Generator) -> Self:
+        """Draw at most ``n_rows`` rows, in random order."""
+        chosen = rng.choice(len(self), min(n_rows, len(self)), replace=False)
+        return self._drawn(chosen if self.weights is None else self.epoch(rng)[chosen])
+
+    def evenly(self, n_rows: int) -> Self:
+        """Draw evenly spaced rows, which represent the data even if those are sorted."""
+        if self.weights is None:
+            return self._drawn(np.linspace(0, len(self) - 1, n_rows).astype(int))
+        return self._drawn(systematic_sample(self.weights, n_rows, 0.5))
+
+    def read(self, positions: np.ndarray | slice = slice(None)) -> np.ndarray:
         """Return a copy (n_positions, n_visible) of the rows at these positions."""
         index = self.index[positions]
         if self.preprocess is None:
             return self.matrix.take(index, axis=0).astype(np.float32, copy=False)
         return self.preprocess(dense(self.matrix[index])).astype(np.float32, order="C")
 
-    def read_evenly(self, n_rows: int) -> np.ndarray:
-        """Read evenly spaced rows, which represent the data even if those are sorted."""
-        return self.read(np.linspace(0, len(self) - 1, n_rows).astype(int))
+    def examined(self, n_columns: int) -> Self:
+        """Draw the small sample on which columns are examined. It is the same each time."""
+        return self._drawn(sample_positions(len(self), n_columns, self.weights))
 
     def chunks(self) -> Iterator[np.ndarray]:
         """Read all rows in order."""

@@ -38,7 +38,7 @@ class DataSummary:
         seed: int,
         n_states: int = N_SUMMARY_STATES,
     ) -> Self:
-        rng, n_rows = np.random.default_rng(seed), len(rows)
+        rng, n_rows = np.random.default_rng(seed), rows.n_effective
         rows = rbm.at_scale_one(rows.sample(max(N_SUMMARY_ROWS, n_states), rng), rng)
         sums = [expit(rbm.hidden_logits(chunk)).sum(axis=0) for chunk in rows.chunks()]
         mean = sum(sums, np.zeros(rbm.n_hidden)) / len(rows)

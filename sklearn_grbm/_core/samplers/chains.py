@@ -80,18 +80,27 @@ class BlockChains(Chains):
         self.backend.temper(self.field, gain, self.base.visible_bias, bias, gain, self.visible)
         return self.visible
 
-    def log_ratio(self, start: Array, end: Array) -> Array:
+    def visible_log_ratio(self, start: Array, end: Array) -> Array:
+        """Return the part of ``log_ratio`` that comes from summing the visible units out."""
         before = self.model.visible.log_sum(self._activation(start))
-        after = self.model.visible.log_sum(self._activation(end))
-        return after - before + (end - start) * self._bias_term(self.model.hidden_bias)
+        return self.model.visible.log_sum(self._activation(end)) - before
+
+    def log_ratio(self, start: Array, end: Array) -> Array:
+        bias_term = self._bias_term(self.model.hidden_bias)
+        return self.visible_log_ratio(start, end) + (end - start) * bias_term
+
+    def draw_visible(self, beta: Array, random: Array) -> Array:
+        """Draw ``visible`` given ``hidden``, and return its field on the hidden units."""
+        units = self.model.visible
+        units.mean(self._activation(beta), self._zero.visible_bias)
+        units.draw(self.visible, random)
+        units.matmul(self.visible, self.model.weights, self._hidden_field)
+        return self._hidden_field
 
     def move_without_refresh(self, beta: Array, random: Array) -> None:
         model, units, backend = self.model, self.model.visible, self.backend
-        units.mean(self._activation(beta), self._zero.visible_bias)
-        units.draw(self.visible, random)
-        units.matmul(self.visible, model.weights, self._hidden_field)
         gain, biases = units.tempering_gain(beta), (self.base.hidden_bias, model.hidden_bias)
-        backend.temper(self._hidden_field, gain, *biases, beta, self.probability)
+        backend.temper(self.draw_visible(beta, random), gain, *biases, beta, self.probability)
         backend.sigmoid(self.probability, self._zero.hidden_bias)
         backend.draw_bits(self.probability, self.hidden, random)
 
@@ -116,16 +125,18 @@ class CollapsedChains(Chains):
         self._diagonal = self._coupling.reshape(-1)[:: model.n_hidden + 1]
         self._bias = self.backend.zeros(model.n_hidden)
         self.coupled_input = self.backend.zeros(*hidden.shape)
+        n_normal = model.visible.n_normal
+        self._weights, self._visible_bias = model.weights[:n_normal], model.visible.bias[:n_normal]
 
     def refresh(self) -> None:
-        model, weights = self.model, self.model.weights
+        model, weights = self.model, self._weights
         self.backend.xp.matmul(weights.T, weights, out=self._coupling)
-        self._bias[...] = model.hidden_bias + model.visible.bias @ weights + self._diagonal / 2
+        self._bias[...] = model.hidden_bias + self._visible_bias @ weights + self._diagonal / 2
         self._diagonal[...] = 0
         self.backend.bits_matmul(self.hidden, self._coupling, self.coupled_input)
 
     def log_ratio(self, start: Array, end: Array) -> Array:
-        bias = self.model.visible.bias
+        bias = self._visible_bias
         quadratic = self.backend.row_dots(self.hidden, self.coupled_input) + bias @ bias
         return (end - start) * (self._bias_term(self._bias) + quadratic / 2)
 
@@ -140,5 +151,36 @@ class CollapsedChains(Chains):
         return logits
 
 
+class PartlyCollapsedChains(CollapsedChains):
+    """For normal units beside others: draw the others, and then sweep with their field added.
+
+    The others' ``tempering_gain`` must be beta itself.
+    """
+
+    def __init__(self, model: DeviceRBM, base: BaseDistribution, hidden: Array) -> None:
+        super().__init__(model, base, hidden)
+        visible_bias = base.visible_bias[..., model.visible.n_normal :] + 0  # A contiguous copy.
+        base = base._replace(visible_bias=visible_bias)
+        self._others = BlockChains(model.without_normal_units(), base, hidden)
+
+    def refresh(self) -> None:
+        super().refresh()
+        self._others.refresh()
+
+    def log_ratio(self, start: Array, end: Array) -> Array:
+        return super().log_ratio(start, end) + self._others.visible_log_ratio(start, end)
+
+    def move(self, beta: Array, random: Array) -> None:
+        field = self._others.draw_visible(beta, random)
+        self.coupled_input += field
+        super().move(beta, random)
+        self.coupled_input -= field
+        self._others.refresh()
+
+
+def collapsed_chain_type(units: Units) -> type[CollapsedChains]:
+    return CollapsedChains if units.n_normal == len(units.bias) else PartlyCollapsedChains
+
+
 def best_chain_type(units: Units, n_hidden: int) -> type[Chains]:
-    return CollapsedChains if prefers_collapsed(units, n_hidden) else BlockChains
+    return collapsed_chain_type(units) if prefers_collapsed(units, n_hidden) else BlockChains

@@ -3,17 +3,18 @@
 from ..._backends import Array
 from ..settings import TrainerContext
 from .base import Phase, Sampler
-from .chains import BaseDistribution, CollapsedChains
+from .chains import BaseDistribution, collapsed_chain_type
 
 
 class Collapsed(Sampler):
-    """Persistent chains on the hidden units alone, with the visible units integrated out."""
+    """Persistent chains on the hidden units alone, with the normal units integrated out."""
 
     gives_means = True
 
     def __init__(self, context: TrainerContext) -> None:
         super().__init__(context)
-        self._chains = CollapsedChains(self.model, BaseDistribution.zeros(self.model), self.hidden)
+        chain_type = collapsed_chain_type(context.units)
+        self._chains = chain_type(self.model, BaseDistribution.zeros(self.model), self.hidden)
         self._beta = self.backend.zeros(self.n_rows) + 1
 
     def draw(self, data_hidden: Array, phase: Phase, random: Array) -> None:

@@ -222,7 +222,7 @@ def train_and_balance(
         return result
     seen = replace(data, rows=split.train) if split and not settings.finish_on_all_rows else data
     n_updates = result.state.n_updates - state.n_updates
-    if n_updates and len(seen.rows) >= MIN_SHARE_ROWS and not result.failed_early:
+    if n_updates and seen.rows.n_effective >= MIN_SHARE_ROWS and not result.failed_early:
         with serial_blas():
             result = _balanced(result, seen, n_updates)
     if stopping and stopping.was_too_lenient(result.rbm):

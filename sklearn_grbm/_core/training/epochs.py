@@ -63,17 +63,18 @@ def _run_epochs(
     progress: tuple[float, float] = (0.0, 1.0),
 ) -> list[Epoch]:
     """Train while the schedule goes from one end of ``progress`` to the other, or until stopped."""
-    rows, settings, backend = trainer.data.rows, trainer.settings, trainer.backend
+    rows, settings, backend = trainer.rows, trainer.settings, trainer.backend
     schedule, n_steps = SCHEDULES[settings.learning_rate_schedule], n_epochs * trainer.n_batches
     rng = np.random.default_rng([trainer.seed, trainer.n_updates])
-    reconstructed = rows.read_evenly(min(trainer.batch_size, _N_RECONSTRUCTED_ROWS))
+    reconstructed = rows.evenly(min(trainer.batch_size, _N_RECONSTRUCTED_ROWS)).read()
     loader, history = BatchLoader(backend, rows, trainer.principle.batch), []
     step, last_check, rate = 0, 0, settings.learning_rate
     bar = tqdm(total=n_steps, unit="update", disable=not settings.verbose)
     # NumPy need not warn of overflow: check_divergence reports it, with a remedy.
     with bar, trainer.model.visible.training_threads(), np.errstate(all="ignore"):
         for epoch in range(1, n_epochs + 1):
-            order = rng.permutation(len(rows)) if settings.shuffle else np.arange(len(rows))
+            order = rows.epoch(rng)
+            order = rng.permutation(order) if settings.shuffle else order
             # The epoch's first rows fill up its last batch.
             order = np.append(order, order[: trainer.n_batches * trainer.batch_size - len(rows)])
             for _ in loader.fill_each(order):  # It fills `trainer.principle.batch` in place.

@@ -56,13 +56,13 @@ class FullNoise:
         self._model, self._backend, self._max_gain = model, model.backend, 1 / min_sigma
         variances, axes = np.linalg.eigh(covariance)
         self._whiten, self._unwhiten = axes / np.sqrt(variances), (axes * np.sqrt(variances)).T
-        self.interval = max(_MIN_INTERVAL, int(_INTERVAL_PER_COLUMN * model.n_visible))
+        self.interval = max(_MIN_INTERVAL, int(_INTERVAL_PER_COLUMN * len(covariance)))
         """The updates from one step to the next."""
         self.n_rows = int(_SAMPLED_SHARE * self.interval * batch_size) + 1
         """The rows that a step should get."""
         # An identity matrix is turned off until the first step, to save a product in each update.
         self._matrix = cast(Array, model.visible.decorrelation)
-        if np.array_equal(self._backend.to_numpy(self._matrix), np.eye(model.n_visible)):
+        if np.array_equal(self._backend.to_numpy(self._matrix), np.eye(len(covariance))):
             model.visible.decorrelation = None
 
     def step(self, states: Array, hidden: Array, schedule: float) -> None:
@@ -70,8 +70,9 @@ class FullNoise:
         model, units, to_numpy = self._model, self._model.visible, self._backend.to_numpy
         residual = self._backend.zeros(*states.shape)
         model.visible_given_means(hidden, residual)
-        residual -= states
-        error = to_numpy(states.T @ residual) / len(states) + np.eye(model.n_visible)
+        states = states[:, : units.n_normal]
+        residual = residual[:, : units.n_normal] - states
+        error = to_numpy(states.T @ residual) / len(states) + np.eye(units.n_normal)
         sigma = np.exp(to_numpy(units.dispersion), dtype=np.float64)
         if not (np.abs(error).max() < _MAX_SANE and sigma.max() < _MAX_SANE):
             return  # Training is diverging, which the trainer reports.

@@ -1,7 +1,7 @@
 """Training a scale mixture: each row gets a scale, and the RBM then learns from it at scale 1.
 
 The gradient of the mixture's log-likelihood is the RBM's own, averaged over the scale's posterior.
-So one draw from that posterior serves every sampler. It is for units that are normal given h.
+So one draw from that posterior serves every sampler. Only the normal units are scaled.
 """
 
 from ..._backends import Array
@@ -23,16 +23,17 @@ class ScaleSampler:
     def _posterior(self, states: Array) -> Array:
         """Return P(scale | row), of shape (n_scales, n_rows)."""
         model, backend, xp = self._model, self._backend, self._backend.xp
-        field, logits = (backend.zeros(len(states), model.n_hidden) for _ in range(2))
-        model.visible.matmul(states, model.weights, field)
+        n, bias = model.visible.n_normal, model.visible.bias
+        normal, logits = states[:, :n] + 0, backend.zeros(len(states), model.n_hidden)
+        field, fixed = normal @ model.weights[:n], model.hidden_bias
+        if n < model.n_visible:
+            fixed = states[:, n:] @ model.weights[n:] + fixed
         no_change = backend.zeros(len(states))
         gains = 1 / self._values + no_change
-        log_joint = gains * (
-            states @ model.visible.bias - gains * backend.row_dots(states, states) / 2
-        )
-        log_joint += xp.log(model.scale_weights[:, None]) - model.n_visible * xp.log(self._values)
+        log_joint = gains * (normal @ bias[:n] - gains * backend.row_dots(normal, normal) / 2)
+        log_joint += xp.log(model.scale_weights[:, None]) - n * xp.log(self._values)
         for scale, gain in enumerate(gains):
-            backend.temper(field, gain, model.hidden_bias, model.hidden_bias, no_change, logits)
+            backend.temper(field, gain, fixed, model.hidden_bias, no_change, logits)
             log_joint[scale] += backend.softplus_sum(logits)
         odds = xp.exp(xp.maximum(log_joint - xp.amax(log_joint, 0), _MIN_LOG_ODDS))
         return odds / odds.sum(0)
@@ -43,7 +44,8 @@ class ScaleSampler:
         # Reservoir sampling: each scale in turn replaces the smaller ones with this chance.
         replaces = posterior / posterior.cumsum(0)
         self._backend.draw_bits(replaces, replaces, random)
-        states /= self._backend.xp.amax(replaces * self._values, 0)[:, None]
+        scales = self._backend.xp.amax(replaces * self._values, 0)
+        states[:, : self._model.visible.n_normal] /= scales[:, None]
         return posterior
 
     def learn(self, posterior: Array, row_weight: Array) -> None:

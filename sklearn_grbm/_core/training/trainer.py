@@ -1,6 +1,7 @@
 """One update of the parameters."""
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -47,6 +48,9 @@ class Trainer:
         self.model, self.gradient = rbm.on_device(backend), rbm.on_device(backend)
         self.average = rbm.on_device(backend) if settings.averaging else None
         self.random = backend.random_stream(self.seed)
+        rng = np.random.default_rng([self.seed, Stream.MISSING_CELLS, state.n_updates])
+        self.rows = data.rows.completed_by(partial(rbm.with_parameters_of, self.model), rng)
+        """The rows to train on. Each read draws their missing cells anew, under ``model``."""
         self.hidden_mean = backend.zeros(rbm.n_hidden)
         context = TrainerContext(
             settings, units, self.model, self.batch_size, fraction, data.mean, self.hidden_mean
@@ -74,7 +78,7 @@ class Trainer:
         self._min_dispersion = backend.from_numpy(np.minimum(floor, units.dispersion))
         self._scales = rbm.scales and ScaleSampler(self.model, rbm.scales, fraction)
         self._full_noise = None
-        if data.covariance is not None and len(data.mean):
+        if data.covariance is not None and len(data.covariance):
             self._full_noise = FullNoise(
                 self.model, data.covariance, math.exp(floor), settings.batch_size
             )
@@ -84,7 +88,7 @@ class Trainer:
 
     def _start_from_data(self) -> None:
         """Start the hidden mean and any persistent chains at a batch of data."""
-        _, hidden = self._encode(self.data.rows.read_evenly(self.batch_size))
+        _, hidden = self._encode(self.rows.evenly(self.batch_size).read())
         self.hidden_mean[...] = hidden.mean(0)
         if (chains := self.principle.chains) is not None:
             sources = self.backend.from_numpy(np.arange(len(chains)) % len(hidden))
@@ -110,7 +114,7 @@ class Trainer:
             self._update_average(self.average)
         if self.jumps and self.n_updates % self.jumps.interval == 0:
             rng = np.random.default_rng([self.seed, Stream.JUMPS, self.n_updates])
-            _, hidden = self._encode(self.data.rows.sample(N_PROPOSAL_ROWS, rng).read(slice(None)))
+            _, hidden = self._encode(self.rows.sample(N_PROPOSAL_ROWS, rng).read())
             self.jumps.jump(hidden, rng)
 
     def learn_full_noise(self, rate: float, is_last: bool) -> None:
@@ -118,7 +122,7 @@ class Trainer:
         noise = self._full_noise
         if noise and (is_last or self.n_updates % noise.interval == 0):
             rng = np.random.default_rng([self.seed, Stream.FULL_NOISE, self.n_updates])
-            rows = self.data.rows.sample(noise.n_rows, rng).read(slice(None))
+            rows = self.rows.sample(noise.n_rows, rng).read()
             if self.model.visible.decorrelation is None:
                 # This step turns the decorrelation on, which a recorded update would leave out.
                 self._replay = self.backend.replayer()
@@ -131,8 +135,6 @@ class Trainer:
         units.encode(batch.values)
         if self.data.holds_means:
             units.draw(batch.values, self.random)
-        if batch.observed is not None:
-            self.model.redraw_missing(batch.values, batch.observed, self.random)
         if self._scales:
             self._scales.learn(self._scales.rescale(batch.values, self.random), batch.weight)
         self.principle.gradient(gradient, self.random)

@@ -6,7 +6,6 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from ..._backends import Backend
-from ..data.columns import sample_positions
 from ..data.rows import Rows
 from ..partition.annealing import Annealer
 from ..partition.one_base import rough_log_z
@@ -37,7 +36,7 @@ class TrainingSet:
     holds_means: bool = False
     """Whether rows are means, such as probabilities of bits, from which states must be drawn."""
     covariance: np.ndarray | None = None
-    """For a full noise covariance: that (n_visible, n_visible) of all rows seen, at scale 1."""
+    """For a full noise covariance: that (n_normal, n_normal) of all rows seen, at scale 1."""
     decorrelation: np.ndarray | None = None
     """For a full noise covariance: the units' decorrelation that training starts from."""
     scales: ScaleMixture | None = None
@@ -47,7 +46,7 @@ class TrainingSet:
 
     def typical_rows(self) -> np.ndarray:
         """Return a small sample of the rows, in float64. It is the same each time."""
-        sample = self.rows.subset(sample_positions(len(self.rows), len(self.mean)))
+        sample = self.rows.examined(len(self.mean))
         return np.vstack([*sample.chunks()], dtype=np.float64)
 
     def for_starts(self) -> Self:

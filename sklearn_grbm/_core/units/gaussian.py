@@ -14,7 +14,7 @@ from scipy.special import logit
 
 from ..._backends import Array, Backend
 from .. import conditional
-from ..data.columns import sample_positions, two_valued
+from ..data.columns import two_valued
 from ..data.moments import Moments
 from ..data.rows import RowFunction, Rows
 from ..device import DeviceUnits
@@ -57,6 +57,10 @@ class GaussianUnits(Units):
         """Return units with zero mean and unit variance."""
         return cls(np.zeros(n_visible), np.zeros(n_visible))
 
+    @property
+    def n_normal(self) -> int:
+        return len(self.bias)
+
     def encode(self, rows: np.ndarray) -> np.ndarray:
         decorrelated = rows if self.decorrelation is None else rows @ self.decorrelation
         return decorrelated * np.exp(-self.dispersion)
@@ -93,7 +97,7 @@ class GaussianUnits(Units):
         return np.zeros_like(data_mean)
 
     def fit_independent(self, rows: Rows, data_mean: np.ndarray) -> Self:
-        moments = Moments.of(rows.chunks(), len(data_mean), full=False)
+        moments = Moments.of(rows.chunks(), len(data_mean), full=False, weights=rows.weights)
         sigma = np.maximum(moments.std, SIGMA_FLOOR)
         return type(self)(moments.mean / sigma, np.log(sigma))
 
@@ -162,6 +166,10 @@ class DeviceGaussianUnits(DeviceUnits):
 
     _inverted: np.ndarray = np.empty(0)
     """The decorrelation whose inverse ``decode`` has cached in ``_inverse``."""
+
+    @property
+    def n_normal(self) -> int:
+        return len(self.bias)
 
     def encode(self, rows: Array) -> None:
         if self.decorrelation is not None:
@@ -235,7 +243,7 @@ def with_indicator_units(rbm: RBM, rows: Rows) -> RBM:
     """
     weights, hidden_bias = rbm.weights.copy(), rbm.hidden_bias.copy()
     bias, log_sigma = rbm.visible.bias.copy(), rbm.visible.dispersion.copy()
-    sample = rows.read(sample_positions(len(rows), len(bias))).astype(np.float64)
+    sample = rows.examined(len(bias)).read().astype(np.float64)
     columns = np.flatnonzero(two_valued(sample))[: (rbm.n_hidden + 1) // 2]
     units, states = np.arange(len(columns)), sample[:, columns] / SIGMA_FLOOR
     low, gap = states.min(axis=0), np.ptp(states, axis=0)

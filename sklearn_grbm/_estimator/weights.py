@@ -1,0 +1,73 @@
+"""``sample_weight``: checking it, and turning it into the rows and weights that training gets."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from .._core.data.rows import Matrix
+from .._core.seeds import Stream
+from .._core.weighted import effective_size, systematic_sample
+from .state import FitState
+from .validation import check_finite
+
+_MAX_COPIES = 100  # Of a chunk's rows, on average. It bounds the time that a heavy chunk takes.
+
+
+def check_weights(sample_weight: ArrayLike | None, n_rows: int) -> np.ndarray | None:
+    """Return valid weights (n_rows,), given those or one number for all rows."""
+    if sample_weight is None:
+        return None
+    shape = (n_rows,) if np.asarray(sample_weight).ndim else ()
+    weights = check_finite("sample_weight", sample_weight, shape) + np.zeros(n_rows)
+    if weights.min() < 0:
+        raise ValueError(
+            f"sample_weight must not be negative; row {weights.argmin()} has {weights.min():g}."
+        )
+    if not weights.any():
+        raise ValueError(
+            "sample_weight is zero for all rows. At least one needs a positive weight."
+        )
+    return weights
+
+
+def _mean(weights: np.ndarray) -> float:
+    return float(weights.max() * np.mean(weights / weights.max()))  # Their sum might overflow.
+
+
+def first_rows(
+    X: Matrix, weights: np.ndarray | None, state: FitState
+) -> tuple[Matrix, np.ndarray | None]:
+    """Start the count in ``state``. Return the rows that have weight, and weights with mean 1."""
+    state.mean_weight = state.efficiency = 1.0
+    if weights is not None:
+        if not (is_kept := weights / weights.max() > 0).all():
+            X, weights = X[is_kept], weights[is_kept]
+        state.mean_weight = _mean(weights)
+        weights = None if weights.min() == weights.max() else weights / state.mean_weight
+    state.n_rows_seen = X.shape[0]
+    if weights is not None:
+        state.efficiency = effective_size(weights) / len(weights)
+    return X, weights
+
+
+def later_chunk(X: Matrix, weights: np.ndarray | None, state: FitState) -> Matrix:
+    """Count a stream's next chunk in ``state``, and return its rows drawn by weight.
+
+    A row is drawn once for each time that it holds the stream's mean weight. So a heavy chunk gets
+    more updates than a light one.
+    """
+    if weights is not None or state.mean_weight != 1 or state.efficiency != 1:
+        weights = np.ones(X.shape[0]) if weights is None else weights
+        positive, n_old = weights[weights > 0], state.n_rows_seen
+        share = len(positive) / (n_old + len(positive))
+        mean = state.mean_weight + share * (_mean(positive) - state.mean_weight)
+        # The efficiency is the squared mean of the weights, over the mean of their squares.
+        old_squares = (state.mean_weight / mean) ** 2 / state.efficiency
+        state.efficiency = 1 / ((1 - share) * old_squares + share * np.mean((positive / mean) ** 2))
+        state.mean_weight, relative = mean, weights / mean
+        n_updates = state.training.n_updates if state.training else 0
+        rng = np.random.default_rng([state.seed, Stream.WEIGHTS, n_updates, state.n_idle_calls])
+        n_draws = min(int(relative.sum() + rng.random()), _MAX_COPIES * len(positive))
+        state.n_idle_calls += not n_draws
+        X = X[systematic_sample(relative, n_draws, rng.random()) if n_draws else slice(0)]
+    state.n_rows_seen += X.shape[0]
+    return X
