@@ -17,7 +17,6 @@ from ._core.rbm import RBM
 from ._core.scales import ONE_SCALE, ScaleMixture
 from ._core.settings import Settings
 from ._core.training.epochs import TrainingResult
-from ._core.training.state import TrainingState
 from ._core.training.training_set import TrainingSet
 from ._core.units import gaussian
 from ._core.units.gaussian import GaussianUnits
@@ -318,9 +317,9 @@ class GaussianBinaryRBM(NumericRBM):
         self._moments = moments
         self._whitening = training_map(moments, self._whiten_method, self.variance, old_columns)
         if old and not np.array_equal(old_columns, new_columns := self._whitening.columns):
-            # The set of varying columns has changed. The optimizer and the chains start anew.
+            # The set of varying columns has changed.
             rbm = gaussian.with_columns(old.rbm, old_columns, new_columns)
-            self._state.training = TrainingState(rbm, old.seed, old.n_updates, random=old.random)
+            self._state.training = old.restarted(rbm)
 
     def _covariance(self) -> np.ndarray:
         return self._whitening.covariance(cast(Moments, self._moments))
@@ -351,16 +350,11 @@ class GaussianBinaryRBM(NumericRBM):
     def _has_linear_units(self) -> bool:
         return self._leaves_noise_open() and self.n_scales == 1
 
-    def _finished(self, result: TrainingResult, data: TrainingSet) -> TrainingResult:
+    def _finished(self, result: TrainingResult, data: TrainingSet) -> RBM:
         if not self._has_linear_units():
-            return result
-        backend, old = result.settings.backend, result.state
-        rbm = linear_units.filled_up(backend, result.rbm, data, int(self.n_components), old.seed)
-        if rbm is result.rbm:
-            return result
-        return result._replace(
-            rbm=rbm, state=TrainingState(rbm, old.seed, old.n_updates, random=old.random)
-        )
+            return result.rbm
+        backend, seed = result.settings.backend, result.state.seed
+        return linear_units.filled_up(backend, result.rbm, data, int(self.n_components), seed)
 
     def _own_settings(self, *, streaming: bool) -> dict[str, Any]:
         scaled = "centered_quadratic" if self.centering and self.learn_visible_bias else "plain"

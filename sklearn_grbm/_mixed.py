@@ -11,13 +11,16 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from ._core.data.rows import Matrix, map_rows
 from ._core.rbm import RBM
+from ._core.tables import features
 from ._core.tables.posterior import TablePosterior
 from ._core.tables.table_map import TableMap
 from ._core.tables.training import level_counts
+from ._core.training.epochs import TrainingResult
 from ._core.training.training_set import TrainingSet
 from ._core.units.mixed import MixedUnits
 from ._estimator import limits, table_data
 from ._estimator.base import BaseRBM
+from ._estimator.defaults import attends_to_modes
 from ._estimator.docstrings import with_shared_docs
 from ._estimator.failures import explains_memory_errors
 from ._estimator.frames import Table
@@ -173,7 +176,11 @@ class MixedRBM(BaseRBM):
             data, n_hidden, int(self.n_scales), streaming=streaming
         )
         self._covariance = data.covariance
-        return data
+        return (
+            data
+            if streaming
+            else replace(data, n_reserved_units=features.n_reserved(data, n_hidden))
+        )
 
     def _describe_columns(self) -> None:
         schema, names = self._schema, self._schema.layout.names
@@ -191,7 +198,15 @@ class MixedRBM(BaseRBM):
             )
 
     def _own_settings(self, *, streaming: bool) -> dict[str, Any]:
-        return {"dispersion_rate": _SIGMA_RATE}
+        # A table has many modes, but its rows' codes hold few nats, so jumps tend to succeed.
+        return {"dispersion_rate": _SIGMA_RATE, "jumps": attends_to_modes(self)}
+
+    def _finished(self, result: TrainingResult, data: TrainingSet) -> RBM:
+        if not data.n_reserved_units:
+            return result.rbm
+        return features.with_linear_units(
+            result.rbm, data, np.random.default_rng(result.state.seed)
+        )
 
     def _may_start_on_clusters(self) -> bool:
         return False

@@ -45,7 +45,9 @@ def knn_impute(table: pd.DataFrame, categorical: list[str]) -> pd.DataFrame:
 
 def miss_forest(table: pd.DataFrame, categorical: list[str]) -> pd.DataFrame:
     """Stekhoven & Buehlmann (2012): 100 trees for each column in turn, for three rounds."""
-    first = {name: table[name].mode()[0] if name in categorical else table[name].mean() for name in table}
+    first = {
+        name: table[name].mode()[0] if name in categorical else table[name].mean() for name in table
+    }
     filled = table.fillna(first)
     for name in 3 * list(table.isna().sum().sort_values().index):
         if (missing := table[name].isna()).any():

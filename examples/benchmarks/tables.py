@@ -79,7 +79,10 @@ def coverage(rbm: MixedRBM, truth: pd.DataFrame, holed: pd.DataFrame) -> float:
 
     A right model gives 90%. Ties, which rounded numbers and point masses make, are broken at random.
     """
-    numbers, rng = truth.columns.difference(peers.categorical_columns(truth)), np.random.default_rng(0)
+    numbers, rng = (
+        truth.columns.difference(peers.categorical_columns(truth)),
+        np.random.default_rng(0),
+    )
     hidden = (holed.isna() & truth.notna())[numbers].to_numpy()
     tables = (rbm.impute(holed, draw=True, random_state=seed) for seed in range(N_IMPUTATIONS))
     draws = np.array([table[numbers].to_numpy(float)[hidden] for table in tables])
@@ -143,7 +146,9 @@ def largest_share_error(rbm: MixedRBM, real: pd.DataFrame, drawn: pd.DataFrame) 
 
 def whole_tables(folder: Path) -> None:
     """Fit to three quarters of the rows. Predict the target, draw samples and extract features."""
-    print_row("Table", "Log-loss", "Boosting", "Features", "One-hot", "Share error", "AUC", "Copula")
+    print_row(
+        "Table", "Log-loss", "Boosting", "Features", "One-hot", "Share error", "AUC", "Copula"
+    )
     for name, table in read(folder):
         (train, test), cells = split(table), [""] * 4
         rbm = model().fit(train)
@@ -155,16 +160,25 @@ def whole_tables(folder: Path) -> None:
         drawn = rbm.sample(MAX_IMPUTED_ROWS, random_state=0)
         copula = peers.gaussian_copula(train[filled].dropna(), len(real))
         aucs = (peers.detection_auc(real, rows) for rows in (drawn[filled][: len(real)], copula))
-        print_row(name, *cells, *(f"{x:.3f}" for x in (largest_share_error(rbm, train, drawn), *aucs)))
+        print_row(
+            name, *cells, *(f"{x:.3f}" for x in (largest_share_error(rbm, train, drawn), *aucs))
+        )
 
 
 def _log_losses(rbm: MixedRBM, table: pd.DataFrame, target: str) -> list[str]:
     """Ours, and the lower of boosting's with its defaults and with early stopping."""
-    (train, test), levels = split(peers.for_boosting(table.drop(columns=target))), rbm.categories_[target]
+    (train, test), levels = (
+        split(peers.for_boosting(table.drop(columns=target))),
+        rbm.categories_[target],
+    )
     y_train, y_test = split(table[target])
     ours = log_loss(y_test, rbm.predict_proba(split(table)[1], target), labels=levels)
     theirs = min(
-        log_loss(y_test, peers.boosting(early_stopping=stops).fit(train, y_train).predict_proba(test), labels=levels)
+        log_loss(
+            y_test,
+            peers.boosting(early_stopping=stops).fit(train, y_train).predict_proba(test),
+            labels=levels,
+        )
         for stops in ("auto", True)
     )
     return [f"{ours:.3f}", f"{theirs:.3f}"]
@@ -186,7 +200,10 @@ def scale(folder: Path) -> None:
     for _, table in read(folder, "adult_census"):
         model().set_params(max_iter=1).fit(table[:500]).transform(table[:500])  # Compiles.
         for n_copies in 1, 10:
-            rows, short = pd.concat([table] * n_copies), model().set_params(max_iter=3, balance_modes=False)
+            rows, short = (
+                pd.concat([table] * n_copies),
+                model().set_params(max_iter=3, balance_modes=False),
+            )
             rbm, default = timed(model().fit, rows)
             seconds = default, timed(short.fit, rows)[1], timed(rbm.transform, rows)[1]
             tracemalloc.start()

@@ -26,6 +26,8 @@ from .weighted import WeightedStates
 
 DEFAULT_EPOCHS = 40
 """The epochs that most models need on a large data set."""
+DEFAULT_UPDATES = 8000
+"""The updates that they need on a small one."""
 
 _MAX_FACTORS = 1000  # A product of so many factors of up to 2 stays within float64.
 
@@ -60,6 +62,8 @@ class Units(ABC):
     """What ``learning_rate="auto"`` means for SGD."""
     max_short_run_boost: ClassVar[float] = 1.0
     """The largest factor by which ``learning_rate="auto"`` rises for a short run of Adam."""
+    min_updates: ClassVar[int] = DEFAULT_UPDATES
+    """The updates that ``max_iter="auto"`` gives a small data set."""
     resolution: ClassVar[float] = 0.5
     """The least deviation that a cluster of rows counts as having: half the step between values."""
     max_noise: ClassVar[float] = np.inf

@@ -91,11 +91,13 @@ class BaseRBM(Hyperparameters, Transformer, ABC):
     def _initial_rbm(self, settings: Settings, data: TrainingSet, seed: int) -> RBM:
         """Return the model that training starts from."""
         rng = np.random.default_rng(seed)
-        return data.units.initial_rbm(data.mean, int(self.n_components), rng)
+        return data.units.initial_rbm(
+            data.mean, int(self.n_components) - data.n_reserved_units, rng
+        )
 
-    def _finished(self, result: TrainingResult, data: TrainingSet) -> TrainingResult:
-        """Return the result of a new ``fit`` with its reserved hidden units added."""
-        return result
+    def _finished(self, result: TrainingResult, data: TrainingSet) -> RBM:
+        """Return the model of a new ``fit`` with its reserved hidden units added."""
+        return result.rbm
 
     def _may_start_on_clusters(self) -> bool:
         """Return whether the parameters leave ``fit`` free to try a start on far clusters too."""
@@ -137,7 +139,9 @@ class BaseRBM(Hyperparameters, Transformer, ABC):
         matrix, weights = self._accept(X, sample_weight, reset=reset, streaming=False)
         settings, data = self._prepare_training(matrix, weights, reset=reset, streaming=False)
         result = fit_rbm(self, settings, data, self._state, self._starts)
-        self._store_result(self._finished(result, data) if reset else result, data)
+        if reset and (rbm := self._finished(result, data)) is not result.rbm:
+            result = result._replace(rbm=rbm, state=result.state.restarted(rbm))
+        self._store_result(result, data)
         self._check_fit(data)
         diagnostics.warn_if_unbalanced(result.gap)
         return self

@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from .._core.data.columns import MAX_TABLE_COLUMNS
-from .._core.rbm import DEFAULT_EPOCHS, Units
+from .._core.rbm import DEFAULT_EPOCHS, DEFAULT_UPDATES, Units
 from .._core.samplers import SAMPLERS
 from .._core.samplers.chains import prefers_collapsed
 from .._core.settings import Settings
@@ -27,8 +27,8 @@ _MIN_BOOSTED_UPDATES = 100  # In fewer, chains cannot catch up with the model's 
 # up to 4, as few wide rows need a strong prior and many rows none.
 _PRECISION_FACTOR, _MAX_PRECISION, _MIN_ROWS = 20, 4, 10
 
-# Small data need a number of updates, not of epochs. Data of over 750 batches need fewer epochs.
-_MIN_UPDATES, _LARGE_N_BATCHES, _MAX_EPOCHS = 8000, 750, 2000
+# Data of over 750 batches need fewer epochs.
+_LARGE_N_BATCHES, _MAX_EPOCHS = 750, 2000
 # Given longer, a full noise covariance takes over the correlations that make an image's features.
 _MIN_UPDATES_FOR_IMAGES = 4000
 _EPOCHS_WITH_SCALES = 20  # Scales leave the units little to learn, and make an update cost more.
@@ -66,8 +66,8 @@ def _learning_rate(params: Hyperparameters, units: Units, n_updates: float) -> f
         return units.sgd_learning_rate
     size = int(params.n_components) * max(len(units.bias), int(params.n_components))
     boost = 1.0
-    if _MIN_BOOSTED_UPDATES <= n_updates < _MIN_UPDATES:
-        boost = min(math.sqrt(_MIN_UPDATES / n_updates), units.max_short_run_boost)
+    if _MIN_BOOSTED_UPDATES <= n_updates < DEFAULT_UPDATES:
+        boost = min(math.sqrt(DEFAULT_UPDATES / n_updates), units.max_short_run_boost)
     return min(_MAX_ADAM_RATE, boost * _ADAM_RATE_SCALE / math.sqrt(size))
 
 
@@ -78,7 +78,7 @@ def _weight_decay(n_rows: int, n_visible: int) -> float:
 
 def _n_epochs(params: Hyperparameters, data: TrainingSet) -> int:
     n_epochs = data.units.default_epochs(int(params.n_components))
-    min_updates = _MIN_UPDATES
+    min_updates = data.units.min_updates
     if data.covariance is not None:  # A full noise covariance leaves the units less to learn.
         n_epochs = DEFAULT_EPOCHS
         if len(data.mean) > MAX_TABLE_COLUMNS:

@@ -62,7 +62,8 @@ def later_chunk(X: Matrix, weights: np.ndarray | None, state: FitState) -> Matri
         mean = state.mean_weight + share * (_mean(positive) - state.mean_weight)
         # The efficiency is the squared mean of the weights, over the mean of their squares.
         old_squares = (state.mean_weight / mean) ** 2 / state.efficiency
-        state.efficiency = 1 / ((1 - share) * old_squares + share * np.mean((positive / mean) ** 2))
+        new_squares = float(np.mean((positive / mean) ** 2))
+        state.efficiency = 1 / ((1 - share) * old_squares + share * new_squares)
         state.mean_weight, relative = mean, weights / mean
         n_updates = state.training.n_updates if state.training else 0
         rng = np.random.default_rng([state.seed, Stream.WEIGHTS, n_updates, state.n_idle_calls])

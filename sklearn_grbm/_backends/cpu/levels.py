@@ -16,7 +16,9 @@ _MAX_FACTORS = 64  # A product of so many units' sums of odds stays within float
 
 
 @inlined
-def _odds(rows: ndarray, first: int, last: int, odds: ndarray, tops: ndarray, sums: ndarray) -> None:
+def _odds(
+    rows: ndarray, first: int, last: int, odds: ndarray, tops: ndarray, sums: ndarray
+) -> None:
     """For one unit, fill ``odds[level, n] = exp(rows[n, level] - tops[n])`` and its ``sums``."""
     n_rows, levels = uint64(len(rows)), range(uint64(first), uint64(last))
     for k in levels:

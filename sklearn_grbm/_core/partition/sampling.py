@@ -3,9 +3,11 @@
 from dataclasses import replace
 
 import numpy as np
+from scipy.special import expit
 
-from ..._backends import serial_blas
+from ..._backends import Array, serial_blas
 from ..clustering import k_means, nearest_center
+from ..samplers.jumps import N_PROPOSAL_ROWS, Jumps
 from ..seeds import Stream
 from ..weighted import WeightedStates, pooled, systematic_sample
 from .annealing import Annealer
@@ -20,6 +22,9 @@ _CHAINS_PER_STATE = 2  # About half of the chains are effective ones.
 _PILOT_SHARE = 4  # The pilot has fewer chains and temperatures than the last run, by this factor.
 _N_MIXING_STEPS = 50  # Gibbs steps that separate the copies which resampling makes.
 _STATES_PER_BLOCK = 1024  # Bounds the memory of those steps.
+# If a fifth of the jumps are accepted, 3% of the chains take none of 16.
+_MIXING_SHARE, _N_JUMPS = 0.2, 16
+_MAX_JUMPING_CHAINS = 512  # They give a mode that lies far from the data its share to about 0.03.
 
 # The states that conditionals start from: a second or two of annealing, and then several states
 # from each chain, so that some state lies near any row's evidence.
@@ -30,11 +35,44 @@ _N_ORDERED_MODES = 8  # Half as many as the fewest chains that a row gets.
 _MAX_COVERING_CHAINS = 2048  # Effort past this goes into a longer schedule.
 
 
+def _proposals(annealer: Annealer, rng: np.random.Generator) -> Array:
+    """Return the hidden probabilities of rows like the data's, for ``Jumps``."""
+    rbm, states = annealer.rbm, rng.choice(annealer.summary.hidden_states, N_PROPOSAL_ROWS)
+    rows = rbm.visible.draw(rbm.visible_mean(1.0 * states), rng)
+    return annealer.backend.from_numpy(expit(rbm.hidden_logits(rows)))
+
+
+def _jumps_mix(annealer: Annealer) -> bool:
+    """Return whether chains at the data's states accept so many jumps that they soon forget them."""
+    rng = np.random.default_rng([annealer.seed, Stream.JUMPS])
+    chains = annealer.burn_in(annealer.summary.hidden_states[:_MIN_CHAINS], _N_MIXING_STEPS, rng)
+    return Jumps(chains.model, chains.hidden).jump(_proposals(annealer, rng), rng) >= _MIXING_SHARE
+
+
+def _mixed(
+    annealer: Annealer, states: np.ndarray, n_jumps: int, rng: np.random.Generator
+) -> np.ndarray:
+    """Run a chain from each state, to separate the copies that resampling has made."""
+    for start in range(0, len(states), _STATES_PER_BLOCK):
+        block = states[start : start + _STATES_PER_BLOCK]
+        for is_last in np.arange(n_jumps + 1) == n_jumps:
+            chains = annealer.burn_in(block, _N_MIXING_STEPS // (n_jumps + 1), rng)
+            if not is_last:
+                Jumps(chains.model, chains.hidden).jump(_proposals(annealer, rng), rng)
+            block[...] = annealer.backend.to_numpy(chains.hidden)
+    return states
+
+
 def annealed_states(
     annealer: Annealer, n_betas: int, n_states: int, rng: np.random.Generator
 ) -> np.ndarray:
-    """Draw states (n_states, n_hidden) by resampling annealed chains by their weights."""
-    n_chains = _CHAINS_PER_STATE * n_states
+    """Draw states (n_states, n_hidden) by resampling annealed chains by their weights.
+
+    Where jumps succeed, they give the data's modes their shares, so that a few chains are enough.
+    """
+    n_chains, n_jumps = _CHAINS_PER_STATE * n_states, 0
+    if n_chains > _MAX_JUMPING_CHAINS and _jumps_mix(annealer):
+        n_chains, n_jumps = _MAX_JUMPING_CHAINS, _N_JUMPS
     # Past the budget, the schedule is cut as well as the chains, down to a point.
     affordable_share = min(SAMPLING_BUDGET / annealer.cost(n_chains, n_betas), 1)
     n_betas = max(int(n_betas * np.sqrt(affordable_share)), min(n_betas, _MIN_CUT_BETAS))
@@ -46,11 +84,7 @@ def annealed_states(
         run = run_plan(annealer, pilot, max(n_chains // _PILOT_SHARE, _MIN_CHAINS))
         chains = run_plan(annealer, run.next_plan(n_betas), n_chains).states()
     chosen = systematic_sample(chains.weights, n_states, rng.random())
-    states = chains.hidden[rng.permutation(chosen)]
-    for start in range(0, n_states, _STATES_PER_BLOCK):
-        block = states[start : start + _STATES_PER_BLOCK]
-        block[...] = annealer.backend.to_numpy(annealer.burn_in(block, _N_MIXING_STEPS, rng).hidden)
-    return states
+    return _mixed(annealer, chains.hidden[rng.permutation(chosen)], n_jumps, rng)
 
 
 def covering_states(annealer: Annealer, n_steps: float, max_search_batches: int) -> WeightedStates:

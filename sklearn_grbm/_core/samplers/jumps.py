@@ -55,8 +55,11 @@ class Jumps:
         top = terms.max(axis=1, keepdims=True)
         return top[:, 0] + np.log(np.exp(np.maximum(terms - top, _MIN_LOG_TERM)).sum(axis=1))
 
-    def jump(self, probability: Array, rng: np.random.Generator) -> None:
-        """Offer each chain a jump, given P(h = 1 | x) of random rows (n_rows, n_hidden)."""
+    def jump(self, probability: Array, rng: np.random.Generator) -> float:
+        """Offer each chain a jump, and return the share that accept.
+
+        ``probability`` (n_rows, n_hidden) is P(h = 1 | x) for random rows.
+        """
         backend, n_chains = self._backend, len(self._chains)
         probability = backend.xp.clip(probability, _MIN_RATE, 1 - _MIN_RATE)
         both = backend.zeros(2 * n_chains, self._model.n_hidden)
@@ -72,3 +75,4 @@ class Jumps:
 
         interval = self.interval // 2 if accepted.mean() >= _MIN_ACCEPTANCE else self.interval * 2
         self.interval = min(max(interval, _MIN_INTERVAL), _MAX_INTERVAL)
+        return float(accepted.mean())

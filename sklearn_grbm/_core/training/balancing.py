@@ -191,7 +191,7 @@ def _settled(
 
 
 def _balanced(result: TrainingResult, data: TrainingSet, n_updates: int) -> TrainingResult:
-    if (budget := _budget(result, data, n_updates)) < _MIN_BUDGET:
+    if result.jumps_succeed or (budget := _budget(result, data, n_updates)) < _MIN_BUDGET:
         return result
     balancer, budget_factor = _Balancer(result, data, budget), 1
     if not any(probe_chains(balancer.annealer)):

@@ -52,6 +52,7 @@ class TrainingResult(NamedTuple):
     """Whether early stopping had to fall back to nearly the initial model."""
     stopping: EarlyStopping | None = None
     jumps_succeed: bool = False
+    """Whether jumps were weighing the modes when training reached this model."""
     gap: ShareGap | None = None
     """What balancing left wrong of the modes' shares, if it measured them."""
 
@@ -109,7 +110,7 @@ def train(
         trainer = Trainer(settings, data, state)
         history = _run_epochs(trainer, settings.n_epochs)
         result = TrainingResult(trainer.result(), trainer.checkpoint(), settings, history)
-        return result._replace(jumps_succeed=bool(trainer.jumps and trainer.jumps.succeed))
+        return result._replace(jumps_succeed=trainer.jumps_succeed)
 
     trainer = Trainer(settings, replace(data, rows=split.train), state)
     stopping = EarlyStopping(trainer, split.validation)
@@ -125,4 +126,5 @@ def train(
         history = _run_epochs(trainer, settings.n_epochs, stopping)
         failed_early = stopping.failed_early()
     kept = stopping.kept_rbm, stopping.kept_state
-    return TrainingResult(*kept, settings, history, failed_early, stopping)
+    jumps_succeed = trainer.jumps_succeed and stopping.kept_state.n_updates == trainer.n_updates
+    return TrainingResult(*kept, settings, history, failed_early, stopping, jumps_succeed)

@@ -34,6 +34,10 @@ class TrainingState:
     velocity: np.ndarray | None = None
     second_moment: np.ndarray | None = None
 
+    def restarted(self, rbm: RBM) -> Self:
+        """Return the state for a model of another shape. Its optimizer and chains start anew."""
+        return type(self)(rbm, self.seed, self.n_updates, random=self.random)
+
     def tilted(self, tilt: np.ndarray) -> Self:
         """Return this state with ``tilt`` added to the iterate's and the average's hidden bias."""
         rbm, average = self.rbm, self.average

@@ -27,6 +27,7 @@ _AVERAGING_POWER = 8  # Iterate t has a weight of about t**8 (Shamir & Zhang 201
 # Successive iterates are nearly equal, so after the first 70 only every seventh is averaged.
 # A prime stride keeps out of step with short epochs.
 _AVERAGING_STRIDE, _N_UNSTRIDED = 7, 70
+_UPDATES_PER_PROPOSAL = 32  # Jumps stay valid with old proposals, and fresh ones are costly.
 
 
 class DivergenceError(ValueError):
@@ -60,7 +61,7 @@ class Trainer:
         correction = self.parametrization.correction
         self.optimizer = OPTIMIZERS[settings.optimizer](context, self.gradient, correction)
 
-        self.jumps = None
+        self.jumps, self._proposals = None, None
         if settings.jumps and (chains := self.principle.chains) is not None:
             # Parallel tempering has more chains, but only the first ones sample the model itself.
             self.jumps = Jumps(self.model, chains[: settings.n_chains])
@@ -114,8 +115,13 @@ class Trainer:
             self._update_average(self.average)
         if self.jumps and self.n_updates % self.jumps.interval == 0:
             rng = np.random.default_rng([self.seed, Stream.JUMPS, self.n_updates])
-            _, hidden = self._encode(self.rows.sample(N_PROPOSAL_ROWS, rng).read())
-            self.jumps.jump(hidden, rng)
+            if self._proposals is None or self.n_updates % _UPDATES_PER_PROPOSAL == 0:
+                _, self._proposals = self._encode(self.rows.sample(N_PROPOSAL_ROWS, rng).read())
+            self.jumps.jump(self._proposals, rng)
+
+    @property
+    def jumps_succeed(self) -> bool:
+        return bool(self.jumps and self.jumps.succeed)
 
     def learn_full_noise(self, rate: float, is_last: bool) -> None:
         """Call this after a ``step`` to update the noise covariance, if it is full and is due."""

@@ -21,6 +21,7 @@ class MixedUnits(Units):
     """Those of the categorical block."""
 
     samplers = GaussianUnits.samplers
+    min_updates = 4000  # Twice as many gave no better likelihood on small tables.
 
     @classmethod
     def standard(cls, n_normal: int, edges: np.ndarray) -> Self:
