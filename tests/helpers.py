@@ -2,6 +2,7 @@
 
 import numpy as np
 import oracle
+import pandas as pd
 from numpy.testing import assert_allclose
 from sklearn.base import clone
 from sklearn.datasets import load_digits
@@ -191,3 +192,24 @@ def two_modes(is_binary, share=0.3, n_hidden=14):
     off, on = as_rbm(model).log_hidden_marginal(np.outer([0, 1], np.ones(n_hidden)))
     model.c[:] = (off - on + np.log(share / (1 - share))) / n_hidden
     return model
+
+
+def mixed_table(n_rows=600, seed=0):
+    """Rows from three kinds, with skewed, whole and spiked numbers, and text."""
+    rng = np.random.default_rng(seed)
+    kind, noise = rng.choice(3, n_rows, p=[0.5, 0.3, 0.2]), rng.normal(size=(3, n_rows))
+    size = np.array([-1.0, 1.0, 2.5])[kind] + noise[0] / 2
+    has_bonus = rng.random(n_rows) < np.array([0.1, 0.6, 0.3])[kind]
+    return pd.DataFrame(
+        {
+            "kind": np.array(["a", "b", "c"])[kind],
+            "weight": np.exp(size / 2 + noise[1] / 10),
+            "age": np.rint(40 + 8 * size + 2 * noise[2]).astype(int),
+            "bonus": has_bonus * rng.gamma(3, 100, n_rows).round(1),
+            "member": rng.random(n_rows) < np.array([0.1, 0.9, 0.5])[kind],
+        }
+    )
+
+
+def with_holes(table, share=0.2):
+    return table.mask(np.random.default_rng(1).random(table.shape) < share)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .._core.data.rows import Matrix, RowFunction, map_rows
+from .._core.data.rows import Matrix, RowFunction, map_rows, map_rows_alike
 from .._core.partition import exact, log_z
 from .._core.partition.annealing import Annealer, LogPartition
 from .._core.partition.modes import summary_from_chains
@@ -22,22 +22,13 @@ from .parameters import SHARED_RULES, Hyperparameters
 from .state import CachedLogZ, FitState
 from .validation import check_value
 
-# BLAS rounds the edge of a matrix differently from its middle. So that a row's score does not
-# depend on the other rows, blocks can be padded to this size, a multiple of common tile sizes.
-_SCORE_BLOCK = 192
-
 _LONGER_RUN = "For a longer run, set ais_tol to the error that you need, or raise ais_steps."
 
 
 def score_rows(function: RowFunction, X: Matrix, *, pad: bool) -> np.ndarray:
     """Return a float64 score (n_rows,) for each row, or name a row whose score is not finite."""
-
-    def on_padded(chunk: np.ndarray) -> np.ndarray:
-        return function(chunk[np.arange(_SCORE_BLOCK) % len(chunk)])[: len(chunk)]
-
-    on_chunk, n_rows = (on_padded, _SCORE_BLOCK) if pad else (function, None)
     with np.errstate(over="ignore", invalid="ignore"):
-        scores = map_rows(on_chunk, X, np.float64, n_rows)
+        scores = (map_rows_alike if pad else map_rows)(function, X, np.float64)
     if not np.isfinite(scores).all():
         raise ValueError(
             f"The score of row {np.isfinite(scores).argmin()} overflows float64. Check that X is "

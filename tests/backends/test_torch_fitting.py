@@ -13,9 +13,11 @@ from helpers import (
     assert_same_model,
     clustered,
     data_for,
+    mixed_table,
     quick,
     random_binary,
     random_gaussian,
+    with_holes,
 )
 from numpy.testing import assert_allclose
 from scipy import sparse
@@ -27,7 +29,7 @@ from torch_devices import CUDA, INTERPRETED, NoHostArrays, TapeReplayer, backend
 
 from sklearn_grbm import BernoulliRBMInductive as Binary
 from sklearn_grbm import GaussianBinaryRBM as Gaussian
-from sklearn_grbm import recipes
+from sklearn_grbm import MixedRBM, recipes
 from sklearn_grbm._backends import get_backend
 from sklearn_grbm._backends.torch import cuda_graphs
 from sklearn_grbm._backends.torch.backend import TorchBackend
@@ -284,3 +286,12 @@ def test_a_graph_outlives_those_of_early_stopping(device, as_on_a_gpu):
     )
     scores = [model.history_["validation_score"] for model in (rbm, expected)]
     assert_allclose(*scores, atol=0.5)
+
+
+@pytest.mark.parametrize("sampler", ["collapsed", "pt", "exact"])
+def test_a_table_is_learned_and_read_alike(sampler, device, as_on_a_gpu):
+    table = with_holes(mixed_table(40))
+    params = {"sampler": sampler, "partition": "ais", "ais_steps": 5, "ais_chains": 8}
+    rbm, expected = (short(MixedRBM, **params, device=x).fit(table) for x in (device, "cpu"))
+    assert_allclose(rbm.transform(table), expected.transform(table), atol=2e-3)
+    assert_allclose(rbm.score_samples(table), expected.score_samples(table), atol=0.02)

@@ -20,6 +20,10 @@ from sklearn_grbm._backends import Backend
 SHAPES = [(1, 1), (5, 3), (37, 141)]
 
 
+class Edges(list):
+    """An argument that each back end turns into its own ``column_groups``."""
+
+
 def cases(n, k, scale=1.0):
     """Each primitive's arguments, as host arrays or plain numbers."""
     rng = np.random.default_rng(0)
@@ -34,7 +38,13 @@ def cases(n, k, scale=1.0):
     moments = [normal(n, k), normal(n, k), normal(2, n), normal(3, k), normal(n, k)]
     moments += [rng.random((n, k)), np.array([0.1]), 0.7]
     projected = normal(n, k), normal(n, k), normal(n), normal(k), normal(k), normal(n), normal(k)
+    edges = Edges(sorted({0, min(1, k), k // 3, k // 3 + (k > 3), k}))
+    levels = rng.random((n, k)) + 0.01
+    levels /= np.repeat(np.add.reduceat(levels, edges[:-1], axis=1), np.diff(edges), axis=1)
     return [
+        ("softmax", 30 * normal(n, k), normal(k), edges),
+        ("draw_levels", levels, edges, random),
+        ("logsumexp_sum", 30 * normal(n, k), edges),
         ("take_rows", normal(n, k), rng.integers(n, size=4), normal(4, k)),
         ("draw_bits", rng.random((n, k)), normal(n, k), random),
         ("add_normal", normal(n, k), random),
@@ -64,7 +74,8 @@ def cases(n, k, scale=1.0):
 def outcome(backend, name, *arguments):
     """Call a primitive, and return all that it may have written."""
     arguments = [backend.from_numpy(x) if isinstance(x, np.ndarray) else x for x in arguments]
-    result = getattr(backend, name)(*arguments)
+    groups = [backend.column_groups(np.array(x)) if type(x) is Edges else x for x in arguments]
+    result = getattr(backend, name)(*groups)
     return [backend.to_numpy(x) for x in (*arguments, result) if hasattr(x, "shape")]
 
 
@@ -109,6 +120,7 @@ def test_flips(backend, shape, scale, monkeypatch):
 def test_every_primitive_is_compared(backend):
     primitives = {name for name, _ in inspect.getmembers(Backend, inspect.isfunction)}
     compared = {case[0] for case in cases(1, 1)} | {"flip_softplus", "flip_softplus_gradient"}
+    compared.add("column_groups")
     used_by_every_fit = {"zeros", "from_numpy", "to_numpy", "upload", "random_stream", "replayer"}
     others = {"flip_workspace", "spare_capacity", "sigmoid_layer"}  # Seen through the estimators.
     assert {name for name in primitives if name[0] != "_"} == compared | used_by_every_fit | others

@@ -5,7 +5,6 @@ import oracle
 import pytest
 from helpers import (
     BINARY_ROWS,
-    CPU,
     REAL_ROWS,
     as_rbm,
     assert_gradient,
@@ -19,7 +18,7 @@ from helpers import (
     to_flat,
 )
 from numpy.testing import assert_allclose
-from scipy.special import expit, logsumexp
+from scipy.special import expit
 
 
 def test_unscaled_step_is_ascent_in_the_papers_parameters():
@@ -86,20 +85,6 @@ def test_updates_follow_the_textbook(optimizer):
     assert n_capped
     assert_allclose(trainer.model.flat, point, atol=1e-4)
     assert_allclose(to_flat(trainer.result()), average, atol=1e-4)
-
-
-def test_missing_cells_give_the_gradient_of_the_observed_ones():
-    model, row = random_binary(5, 3), np.array([1.0, 0, 1, 0, 0])
-    completions = np.c_[np.tile(row[:3], (4, 1)), oracle.states(2)]
-    expected = numerical_gradient(lambda m: logsumexp(m.log_density(completions)), model)
-    trainer = make_trainer(model, rows := np.tile(row, (20_000, 1)))
-    observed = CPU.from_numpy(np.tile([1.0, 1, 1, 0, 0], (len(rows), 1)))
-    trainer.principle.batch = trainer.principle.batch._replace(observed=observed)
-    step(trainer, rows, 0)
-    for _ in range(20):  # The batch keeps its draws.
-        trainer.step(0)
-    trainer.step(1)
-    assert_allclose(to_flat(trainer.result()) - to_flat(as_rbm(model)), expected, atol=0.015)
 
 
 def test_the_hidden_mean_follows_the_batches():

@@ -10,17 +10,30 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.utils import estimator_checks
+from sklearn.utils.validation import has_fit_parameter
 
-from sklearn_grbm import BernoulliRBMInductive, GaussianBinaryRBM, Whitener
+from sklearn_grbm import BernoulliRBMInductive, GaussianBinaryRBM, MixedRBM, RBMImputer, Whitener
 
 # The checks feed data that the estimators rightly warn of.
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
+TABLES = MixedRBM(4, max_iter=5, n_scales=2)
 SHORT = [GaussianBinaryRBM(10, max_iter=5), BernoulliRBMInductive(10, max_iter=5), Whitener()]
+SHORT += [TABLES, RBMImputer(TABLES)]
+
+STOCHASTIC = "Weights equal repeated rows in the objective, not draw by draw: see test_weights.py."
+
+
+def expected_failures(estimator):
+    if not has_fit_parameter(estimator, "sample_weight"):
+        return {}
+    kinds = "dense", "sparse"
+    return {f"check_sample_weight_equivalence_on_{kind}_data": STOCHASTIC for kind in kinds}
 
 
 @estimator_checks.parametrize_with_checks(
-    [GaussianBinaryRBM(10), BernoulliRBMInductive(10), Whitener()]
+    [GaussianBinaryRBM(10), BernoulliRBMInductive(10), Whitener(), TABLES, RBMImputer(TABLES)],
+    expected_failed_checks=expected_failures,
 )
 def test_check_estimator(estimator, check):
     check(estimator)
@@ -44,6 +57,7 @@ def test_checks_that_check_estimator_omits(instance, check):
     getattr(estimator_checks, check)(type(instance).__name__, clone(instance))
 
 
+@pytest.mark.parametrize("estimator", [GaussianBinaryRBM, BernoulliRBMInductive, MixedRBM])
 def test_every_parameter_is_documented_and_checked(estimator):
     names = list(inspect.signature(estimator).parameters)
     section = inspect.getdoc(estimator).split("\nAttributes\n")[0]

@@ -20,6 +20,8 @@ RowFunction = Callable[[np.ndarray], np.ndarray]
 _CHUNK_SIZE = 2**18  # Numbers in a chunk: 2 MB of float64.
 _CHUNK_ROWS = 64, 1024  # Enough rows for efficient products, and few enough for wide outputs.
 _MAX_COPY_SIZE = 2**26  # The largest input that training copies: 256 MB of float32.
+# BLAS rounds the edge of a matrix differently from its middle. Common tile sizes all divide this.
+_PADDED_ROWS = 192
 
 
 def dense(block: Matrix) -> np.ndarray:
@@ -55,6 +57,15 @@ def map_rows(
         out[start : start + len(chunk)] = result
         start += len(chunk)
     return out
+
+
+def map_rows_alike(function: RowFunction, X: Matrix, dtype: type) -> np.ndarray:
+    """The same, but no row's result depends on the other rows, even in its rounding."""
+
+    def on_padded(chunk: np.ndarray) -> np.ndarray:
+        return function(chunk[np.arange(_PADDED_ROWS) % len(chunk)])[: len(chunk)]
+
+    return map_rows(on_padded, X, dtype, _PADDED_ROWS)
 
 
 def _is_dense_in_memory(X: Matrix) -> bool:

@@ -15,6 +15,7 @@ from ..._backends.cpu import missing_cells as kernels
 from ..._backends.cpu.free_units import TableModel
 from ..._backends.cpu.missing_cells import Bank, Effort
 from ..conditional import MAX_ENUMERATED_UNITS
+from ..data.rows import RowFunction, map_rows, map_rows_alike
 from ..enumeration import all_states
 from ..partition.annealing import LogPartition
 from ..rbm import RBM
@@ -62,16 +63,18 @@ def random_streams(n_rows: int, rng: np.random.Generator) -> np.ndarray:
     return rng.integers(2**64, size=n_rows, dtype=np.uint64)
 
 
-def _split_by_completeness(
-    cells: np.ndarray,
-    if_complete: Callable[[np.ndarray], np.ndarray],
-    otherwise: Callable[[np.ndarray], np.ndarray],
+def _by_completeness(
+    table_map: TableMap, cells: np.ndarray, if_complete: RowFunction, otherwise: RowFunction
 ) -> np.ndarray:
-    """Apply each function to the mask of its own rows, unless there are none, and merge."""
-    incomplete = np.isnan(cells).any(axis=1)
-    parts = (~incomplete, if_complete), (incomplete, otherwise)
-    results = np.concatenate([function(mask) for mask, function in parts if mask.any()])
-    return results[np.argsort(np.argsort(incomplete, kind="stable"))]
+    """Give ``if_complete`` the complete ones of the RBM's rows, and ``otherwise`` a mask of the rest."""
+    incomplete, results = np.isnan(cells).any(axis=1), []
+    if not incomplete.all():
+        results.append(
+            map_rows_alike(if_complete, table_map.one_hot(cells[~incomplete]), np.float64)
+        )
+    if incomplete.any():
+        results.append(otherwise(incomplete))
+    return np.concatenate(results)[np.argsort(np.argsort(incomplete, kind="stable"))]
 
 
 def rough_free_energy(
@@ -87,9 +90,7 @@ def rough_free_energy(
         model, streams = table_model(rbm, data_mean), random_streams(mask.sum(), rng)
         return -kernels.log_likelihoods(model, NO_BANK, _ROUGH_EFFORT, 1, 0.0, cells[mask], streams)
 
-    return _split_by_completeness(
-        cells, lambda mask: rbm.free_energy(table_map.one_hot(cells[mask])), estimate
-    )
+    return _by_completeness(table_map, cells, rbm.free_energy, estimate)
 
 
 @dataclass(frozen=True)
@@ -132,11 +133,11 @@ class TablePosterior:
     def hidden_mean(self, rows: np.ndarray) -> np.ndarray:
         """Return P(h = 1 | row): exactly for a complete row, and by mean field for the others."""
         cells = self.table_map.cells(rows)
-        return _split_by_completeness(
-            cells,
-            lambda mask: self.rbm.hidden_mean(self.table_map.one_hot(cells[mask])),
-            lambda mask: kernels.hidden_means(self._model, cells[mask]),
-        )
+
+        def estimate(mask: np.ndarray) -> np.ndarray:
+            return kernels.hidden_means(self._model, cells[mask])
+
+        return _by_completeness(self.table_map, cells, self.rbm.hidden_mean, estimate)
 
     def log_likelihood(self, rows: np.ndarray) -> np.ndarray:
         """Return the log-probability (n_rows,) of the observed cells, in the user's units."""
@@ -147,11 +148,11 @@ class TablePosterior:
             arguments = self._model, self._bank, _SCORE_EFFORT, _N_SCORE_ROUNDS, log_z
             return kernels.log_likelihoods(*arguments, cells[mask], streams[mask])
 
-        return self.table_map.log_factors(rows) + _split_by_completeness(
-            cells,
-            lambda mask: -self.rbm.free_energy(self.table_map.one_hot(cells[mask])) - log_z,
-            estimate,
-        )
+        def exact(complete: np.ndarray) -> np.ndarray:
+            return -self.rbm.free_energy(complete) - log_z
+
+        of_cells = _by_completeness(self.table_map, cells, exact, estimate)
+        return of_cells + self.table_map.log_factors(rows)
 
     def level_probabilities(self, rows: np.ndarray, position: int) -> np.ndarray:
         """Return those (n_rows, n_levels) of a categorical column, from each level's score."""
@@ -165,10 +166,8 @@ class TablePosterior:
         table_map = self.table_map
         arguments = self._model, self._bank, _MEAN_EFFORT, table_map.cells(rows)
         levels, centers, spreads, first = kernels.summarize(*arguments, self._own_streams(rows))
-        result = np.full(rows.shape, np.nan)
-        result[:, list(table_map.softmax_units)] = table_map.cells_of_one_hot(levels)[
-            :, len(table_map.numbers) :
-        ]
+        result, likeliest = np.full(rows.shape, np.nan), table_map.cells_of_one_hot(levels)
+        result[:, list(table_map.softmax_units)] = likeliest[:, len(table_map.numbers) :]
         for unit, (position, column) in enumerate(table_map.numbers.items()):
             lacks = np.isnan(rows[:, position])
             warped = centers[lacks, :, unit, None] + spreads[lacks, :, unit, None] * _NODES
@@ -186,10 +185,9 @@ class TablePosterior:
 
     def expected(self, rows: np.ndarray) -> np.ndarray:
         """Return rows that hold the mean of each missing number, and each likeliest category."""
-        size = max(
-            _MAX_SUMMARY_SIZE // (_MEAN_EFFORT.n_chains * _MEAN_EFFORT.n_kept * rows.shape[1]), 1
-        )
-        return np.vstack([*map(self._expected_block, np.split(rows, range(size, len(rows), size)))])
+        n_states = _MEAN_EFFORT.n_chains * _MEAN_EFFORT.n_kept
+        size = max(_MAX_SUMMARY_SIZE // (n_states * rows.shape[1]), 1)
+        return map_rows(self._expected_block, rows, np.float64, size)
 
     def drawn(self, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """Return rows that hold one joint draw of each row's missing cells."""
