@@ -29,7 +29,6 @@ from ._estimator.schema import Schema
 from ._estimator.validation import BOOLEAN, COUNT, Instance, Rule, check_value, draw_seed
 from ._estimator.weights import check_weights
 
-_SIGMA_RATE = 0.3  # As for GaussianBinaryRBM.
 _FIXED_PARAMETERS = "principle", "centering", "max_update_norm"
 
 
@@ -171,7 +170,7 @@ class MixedRBM(BaseRBM):
         data = table_data.table_set(self._table_map, cells, weights, self._data_mean())
         limits.check_weights_size(len(data.mean), n_hidden := int(self.n_components))
         if not reset:
-            return replace(data, covariance=self._covariance)
+            return replace(data, covariance=self._covariance, scales=self._rbm.scales)
         data = table_data.with_starting_noise(
             data, n_hidden, int(self.n_scales), streaming=streaming
         )
@@ -199,7 +198,7 @@ class MixedRBM(BaseRBM):
 
     def _own_settings(self, *, streaming: bool) -> dict[str, Any]:
         # A table has many modes, but its rows' codes hold few nats, so jumps tend to succeed.
-        return {"dispersion_rate": _SIGMA_RATE, "jumps": attends_to_modes(self)}
+        return {"jumps": attends_to_modes(self)}
 
     def _finished(self, result: TrainingResult, data: TrainingSet) -> RBM:
         if not data.n_reserved_units:

@@ -65,19 +65,20 @@ def as_values(values: list[Any]) -> np.ndarray:
     return np.fromiter(values, object, len(values))
 
 
-def _refuse_dates(name: Hashable) -> None:
-    raise ValueError(
-        f"Column {name!r} holds dates or times. Turn it into numbers, such as days since some "
-        "date, or into categories, such as the month; or drop it."
-    )
+def _check_type(name: Hashable, kind: type) -> None:
+    """Refuse cells of a type that is neither a real number nor fit to be a category."""
+    if issubclass(kind, _DATE_TYPES):
+        raise ValueError(
+            f"Column {name!r} holds dates or times. Turn it into numbers, such as days since some "
+            "date, or into categories, such as the month; or drop it."
+        )
+    if issubclass(kind, complex | np.complexfloating):
+        raise ValueError(f"Complex data not supported. Split column {name!r} into two real ones.")
 
 
 def read_column(name: Hashable, present: np.ndarray, is_missing: np.ndarray) -> Column:
     """Make a column from the cells that are not known to be missing. They may still hold NaN."""
-    if present.dtype.kind in "mM":
-        _refuse_dates(name)
-    if present.dtype.kind == "c":
-        raise ValueError(f"Complex data not supported. Split column {name!r} into two real ones.")
+    _check_type(name, present.dtype.type)
     if present.dtype.kind in "biuf":
         values, own_codes = np.unique(present, return_inverse=True)
         is_kept = values == values
@@ -94,8 +95,8 @@ def read_column(name: Hashable, present: np.ndarray, is_missing: np.ndarray) -> 
         own_codes = np.fromiter(map(index.__getitem__, cells), np.intp, len(cells))
         is_kept = np.array([not _is_missing(value) for value in index], bool)
         values = as_values([value for value, kept in zip(index, is_kept, strict=True) if kept])
-        if values.dtype == object and any(isinstance(value, _DATE_TYPES) for value in values):
-            _refuse_dates(name)
+        for kind in set(map(type, values)):
+            _check_type(name, kind)
     codes = np.full(len(is_missing), -1)
     codes[~is_missing] = np.where(is_kept, np.cumsum(is_kept) - 1, -1)[own_codes]
     return Column(name, values, codes)
@@ -104,7 +105,7 @@ def read_column(name: Hashable, present: np.ndarray, is_missing: np.ndarray) -> 
 def _read_series(series: nw.Series[Any]) -> Column:
     dtype, present = series.dtype, series.drop_nulls()
     if dtype.is_temporal():
-        _refuse_dates(series.name)
+        _check_type(series.name, datetime.date)
     is_plain = dtype.is_integer() or dtype.is_float() or dtype == nw.Boolean
     cells = present.to_numpy() if is_plain else np.fromiter(present.to_list(), object, len(present))
     column = read_column(series.name, cells, series.is_null().to_numpy().astype(bool))
@@ -199,17 +200,23 @@ def _array_type(wanted: np.dtype, columns: list[np.ndarray]) -> np.dtype:
 def _series(layout: Layout, position: int, cells: np.ndarray, dtype: Any) -> nw.Series[Any]:
     """Return cells as a series of the given type if that holds them, and else of their own."""
     name, library = layout.names[position], nw.Implementation(layout.library)
+    is_float = cells.dtype.kind == "f"
+    is_truncated = is_float and "int" in str(dtype).lower() and (cells % 1 > 0).any()
     if layout.is_pandas:  # Its nullable and Arrow types all look alike to narwhals.
         own = library.to_native_namespace().Series(cells, name=name, dtype=cells.dtype)
         levels = getattr(dtype, "categories", None)
         with suppress(TypeError, ValueError):
-            if levels is None or (own.isin(levels) | own.isna()).all():
+            if not is_truncated and (levels is None or (own.isin(levels) | own.isna()).all()):
                 return nw.from_native(own.astype(dtype), series_only=True)
         return nw.from_native(own.infer_objects(), series_only=True)
     values = as_values(cells.tolist()) if cells.dtype == object else cells
-    series = nw.new_series(name, values.tolist(), backend=library)
+    is_empty = is_float and np.isnan(cells).all()
+    series = nw.new_series(
+        name, [None] * len(cells) if is_empty else values.tolist(), backend=library
+    )
+    becomes_text = dtype == nw.String and values.dtype != object and not is_empty
     with suppress(nw.exceptions.NarwhalsError, NotImplementedError):
-        if dtype != nw.Unknown and (dtype != nw.String or values.dtype == object):
+        if not (is_truncated or becomes_text or dtype == nw.Unknown):
             return series.cast(dtype)
     return series
 
@@ -222,11 +229,9 @@ def _named_type(layout: Layout, position: int, levels: np.ndarray | None) -> Any
         return pandas.CategoricalDtype(listed, ordered=name == "Enum")
     if layout.is_pandas:
         return name
-    return (
-        nw.Enum(listed)
-        if name == "Enum" and listed
-        else getattr(nw, name.replace("Enum", "String"))
-    )
+    if name == "Enum":
+        return nw.Enum(listed) if listed else nw.String
+    return nw.Float64 if name == "Decimal" else getattr(nw, name)  # Its precision is not kept.
 
 
 def new_table(layout: Layout, columns: list[np.ndarray], levels: dict[int, np.ndarray]) -> Any:

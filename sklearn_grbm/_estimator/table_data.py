@@ -7,7 +7,8 @@ import numpy as np
 from .._core.scales import ScaleMixture
 from .._core.tables.numbers import NumberColumn
 from .._core.tables.table_map import TableMap
-from .._core.tables.training import TableRows, TableSet, normal_moments
+from .._core.tables.training import TableRows, TableSet, level_counts, normal_moments
+from .._core.tables.warp import refined_warps
 from .._core.training.full_noise import initial_decorrelation
 from .._core.units.mixed import MixedUnits
 from .gaussian_data import allows_full_noise
@@ -17,16 +18,28 @@ _PRIOR_COUNT = 0.5  # For each level, so that one which no row has yet keeps a f
 
 
 def fit_table_map(schema: Schema, rows: np.ndarray, weights: np.ndarray | None) -> TableMap:
-    weights = np.ones(len(rows)) if weights is None else weights
+    row_weights = np.ones(len(rows)) if weights is None else weights
     continuous = (position for position in range(rows.shape[1]) if position not in schema.levels)
-    numbers = {position: NumberColumn.fit(rows[:, position], weights) for position in continuous}
-    return TableMap(numbers, {position: len(levels) for position, levels in schema.levels.items()})
+    numbers = {
+        position: NumberColumn.fit(rows[:, position], row_weights) for position in continuous
+    }
+    table_map = TableMap(numbers, {at: len(levels) for at, levels in schema.levels.items()})
+    cells = table_map.unwarped_cells(rows)
+    data = table_set(
+        table_map, cells, weights, data_mean(table_map, level_counts(table_map, cells, weights))
+    )
+    if not (numbers and allows_full_noise(data.rows.n_effective, len(numbers))):
+        return table_map
+    warps, (_, sample) = [column.warp for column in numbers.values()], normal_moments(data)
+    return table_map.with_warps(
+        refined_warps(warps, sample, min(data.rows.n_effective, len(sample)))
+    )
 
 
-def data_mean(table_map: TableMap, level_counts: np.ndarray) -> np.ndarray:
+def data_mean(table_map: TableMap, counts: np.ndarray) -> np.ndarray:
     """Return the mean (n_visible,) of the RBM's rows: 0 for the numbers, and the levels' shares."""
     categorical = MixedUnits.standard(0, table_map.edges).categorical
-    shares = categorical.mean(np.log(level_counts + _PRIOR_COUNT)[None])[0]
+    shares = categorical.mean(np.log(counts + _PRIOR_COUNT)[None])[0]
     return np.append(np.zeros(len(table_map.numbers)), shares)
 
 

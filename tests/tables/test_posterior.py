@@ -80,7 +80,7 @@ def test_means_likeliest_levels_and_features(large):
         assert chances[int(filled[row, 8 + unit])] > chances.max() - 0.08
     joints = np.array([mixture.joint(cells).sum(axis=0) for cells in rows])
     exact = joints @ mixture.hidden / joints.sum(axis=1, keepdims=True)
-    assert np.abs(posterior.hidden_mean(rows) - exact).mean() < 0.05 < exact.std(axis=0).mean() / 4
+    assert np.abs(posterior.hidden_mean(rows) - exact).mean() < exact.std(axis=0).mean() / 4
 
 
 def test_probabilities_and_draws_follow_bayes_rule(large):

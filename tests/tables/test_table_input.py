@@ -73,6 +73,7 @@ def test_only_a_column_of_integer_type_gets_rounded_means():
     means, rounded = (rbm.impute(X).age[missing] for X in (HOLED, HOLED.astype({"age": "Int16"})))
     assert (means % 1 > 0).all() and list(rounded) == list(means.round())
     assert rbm.sample(3).dtypes.equals(TABLE.dtypes)
+    assert rbm.sample(1, given={"age": 30.5}).age[0] == 30.5
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.int16, bool, "U3"])

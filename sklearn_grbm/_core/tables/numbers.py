@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from ..weighted import effective_size, systematic_sample
-from .warp import Warp, fit_warp
+from .warp import Warp, fit_asinh
 
 # A point mass is a value that many rows share, and far more than any of the three next values on
 # either side. Rounding alone makes all of those about equally common.
@@ -63,7 +63,7 @@ class NumberColumn(NamedTuple):
         seen = ~np.isnan(numbers)
         values, codes, counts = np.unique(numbers[seen], return_inverse=True, return_counts=True)
         if not len(values):
-            return cls(values, 0.0, 0.0, 0, Warp(0.0, 1.0), np.full(2, np.nan))
+            return cls(values, 0.0, 0.0, 0, Warp.asinh(0, 1), np.full(2, np.nan))
         shares = np.bincount(codes, weights[seen]) / weights[seen].sum()
         is_mass = _point_masses(values, counts, shares)
         is_ordinary = ~is_mass | is_mass.all()
@@ -72,7 +72,7 @@ class NumberColumn(NamedTuple):
         resolution = max(step, float(np.median(np.diff(values))) if len(values) > 1 else 0.0)
         sample = ordinary[systematic_sample(shares, _N_WARP_ROWS, 0.5)]
         sample += resolution * np.random.default_rng(0).uniform(-0.5, 0.5, len(sample))
-        warp = fit_warp(sample, resolution, effective_size(weights[seen][is_ordinary[codes]]))
+        warp = fit_asinh(sample, resolution, effective_size(weights[seen][is_ordinary[codes]]))
         column = cls(values[is_mass], resolution, step, decimals, warp, np.full(2, np.nan))
         return column.with_range_of(numbers)
 

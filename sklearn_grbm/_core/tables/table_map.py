@@ -70,29 +70,31 @@ class TableMap(DataMap):
                 cells[own > 0, unit] = np.nan
         return cells
 
-    @cached_property
-    def warp(self) -> Warp:
-        """The warps of all Gaussian units as one."""
-        return Warp(*np.reshape([column.warp for column in self.numbers.values()], (-1, 4)).T)
+    def with_warps(self, warps: list[Warp]) -> Self:
+        pairs = zip(self.numbers.items(), warps, strict=True)
+        return replace(
+            self, numbers={at: column._replace(warp=warp) for (at, column), warp in pairs}
+        )
 
     def warped(self, cells: np.ndarray, rng: np.random.Generator | None = None) -> np.ndarray:
         """Warp the numbers of ``unwarped_cells``. Given ``rng``, first undo their rounding."""
-        numbers, levels = np.hsplit(cells, [len(self.numbers)])
-        if rng is not None:
-            resolutions = [column.resolution for column in self.numbers.values()]
-            numbers = numbers + (rng.random(numbers.shape) - 0.5) * resolutions
-        return np.hstack([self.warp.forward(numbers), levels])
+        warped = cells.copy()
+        for numbers, column in zip(warped.T, self.numbers.values(), strict=False):
+            if rng is not None:
+                numbers += (rng.random(len(cells)) - 0.5) * column.resolution
+            numbers[...] = column.warp.forward(numbers)
+        return warped
 
     def cells(self, rows: np.ndarray) -> np.ndarray:
         return self.warped(self.unwarped_cells(rows))
 
     def log_factors(self, rows: np.ndarray) -> np.ndarray:
         """Return ``log p(row) - log p(cells)``: the warps' Jacobian, and the unseen levels' mass."""
-        numbers = self.unwarped_cells(rows)[:, : len(self.numbers)]
         codes = rows[:, list(self.n_levels)]
         n_unseen, n_seen = (codes == UNSEEN).sum(axis=1), (codes >= 0).sum(axis=1)
         log_masses = n_unseen * np.log(UNSEEN_MASS) + n_seen * np.log1p(-UNSEEN_MASS)
-        return np.nansum(self.warp.log_slope(numbers), axis=1) + log_masses
+        pairs = zip(self.unwarped_cells(rows).T, self.numbers.values(), strict=False)
+        return sum((np.nan_to_num(column.warp.log_slope(x)) for x, column in pairs), log_masses)
 
     def one_hot(self, cells: np.ndarray, dtype: type = np.float64) -> np.ndarray:
         """Return the RBM's rows for complete cells."""

@@ -106,14 +106,7 @@ class GaussianUnits(Units):
         return type(self)(self.bias, np.log(sigma)), means / sigma
 
     def initial_rbm(self, data_mean: np.ndarray, n_hidden: int, rng: np.random.Generator) -> RBM:
-        """Glorot weights, with a bias and sigma that give about zero mean and unit variance."""
-        n_visible, activity = len(data_mean), INITIAL_ACTIVITY
-        weights = glorot_weights(n_visible, n_hidden, rng)
-        # The hidden units explain this much variance, and sigma the rest: at least half.
-        explained = activity * (1 - activity) * (weights**2).sum() / max(n_visible, 1)
-        log_sigma = np.full(n_visible, np.log1p(-min(explained, 0.5)) / 2)
-        units = GaussianUnits(-activity * weights.sum(axis=1), log_sigma)
-        return RBM(units, weights, hidden_bias_for(weights, activity))
+        return random_init(len(data_mean), n_hidden, INITIAL_ACTIVITY, rng)
 
     def dispersion_limits(self) -> tuple[float, float]:
         return np.log(SIGMA_FLOOR), np.log(_DIVERGED_SIGMA)
@@ -220,6 +213,16 @@ def hidden_bias_for(weights: np.ndarray, activity: float) -> np.ndarray:
     It assumes a visible bias that centres the model: ``-activity * weights.sum(axis=1)``.
     """
     return logit(activity) - (0.5 - activity) * (weights**2).sum(axis=0)
+
+
+def random_init(n_visible: int, n_hidden: int, activity: float, rng: np.random.Generator) -> RBM:
+    """Glorot weights, with a bias and sigma that give about zero mean and unit variance."""
+    weights = glorot_weights(n_visible, n_hidden, rng)
+    # The hidden units explain this much variance, and sigma the rest: at least half.
+    explained = activity * (1 - activity) * (weights**2).sum() / max(n_visible, 1)
+    log_sigma = np.full(n_visible, np.log1p(-min(explained, 0.5)) / 2)
+    units = GaussianUnits(-activity * weights.sum(axis=1), log_sigma)
+    return RBM(units, weights, hidden_bias_for(weights, activity))
 
 
 def normal_init(n_visible: int, n_hidden: int, rng: np.random.Generator) -> RBM:

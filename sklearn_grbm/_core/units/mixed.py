@@ -10,7 +10,9 @@ from ..._backends import Array, Backend
 from ..device import DeviceUnits
 from ..rbm import RBM, Units
 from .categorical import CategoricalUnits
-from .gaussian import DeviceGaussianUnits, GaussianUnits
+from .gaussian import DeviceGaussianUnits, GaussianUnits, random_init
+
+_INITIAL_ACTIVITY = 0.05  # Units that are seldom on learn the small clusters of a table better.
 
 
 @dataclass(frozen=True)
@@ -73,9 +75,8 @@ class MixedUnits(Units):
         return np.hstack([units.bias_for_mean(part) for units, part in self._blocks(data_mean)])
 
     def initial_rbm(self, data_mean: np.ndarray, n_hidden: int, rng: np.random.Generator) -> RBM:
-        gaussian, categorical = (
-            units.initial_rbm(part, n_hidden, rng) for units, part in self._blocks(data_mean)
-        )
+        gaussian = random_init(self.n_normal, n_hidden, _INITIAL_ACTIVITY, rng)
+        categorical = self.categorical.initial_rbm(data_mean[self.n_normal :], n_hidden, rng)
         bias = np.append(gaussian.visible.bias, categorical.visible.bias)
         return RBM(
             replace(self, bias=bias, dispersion=gaussian.visible.dispersion),
