@@ -16,6 +16,12 @@ def systematic_sample(weights: np.ndarray, n_draws: int, offset: float) -> np.nd
     return np.searchsorted(totals[:-1], positions, side="right")
 
 
+def draw_by_weight(weights: np.ndarray, n_draws: int, rng: np.random.Generator) -> np.ndarray:
+    """The same in a random order of the weights, which may repeat with a period. Indices rise."""
+    order = rng.permutation(len(weights))
+    return np.sort(order[systematic_sample(weights[order], n_draws, rng.random())])
+
+
 def effective_size(weights: np.ndarray) -> float:
     """Return the number of equal weights whose mean would be as precise (Kish 1965)."""
     return float(weights.sum() ** 2 / (weights @ weights))

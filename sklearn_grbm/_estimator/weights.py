@@ -5,7 +5,7 @@ from numpy.typing import ArrayLike
 
 from .._core.data.rows import Matrix
 from .._core.seeds import Stream
-from .._core.weighted import effective_size, systematic_sample
+from .._core.weighted import draw_by_weight, effective_size
 from .state import FitState
 from .validation import check_finite
 
@@ -64,11 +64,12 @@ def later_chunk(X: Matrix, weights: np.ndarray | None, state: FitState) -> Matri
         old_squares = (state.mean_weight / mean) ** 2 / state.efficiency
         new_squares = float(np.mean((positive / mean) ** 2))
         state.efficiency = 1 / ((1 - share) * old_squares + share * new_squares)
-        state.mean_weight, relative = mean, weights / mean
+        state.mean_weight, relative = mean, positive / mean
         n_updates = state.training.n_updates if state.training else 0
         rng = np.random.default_rng([state.seed, Stream.WEIGHTS, n_updates, state.n_idle_calls])
         n_draws = min(int(relative.sum() + rng.random()), _MAX_COPIES * len(positive))
         state.n_idle_calls += not n_draws
-        X = X[systematic_sample(relative, n_draws, rng.random()) if n_draws else slice(0)]
+        drawn = draw_by_weight(relative, n_draws, rng) if n_draws else slice(0)
+        X = X[np.flatnonzero(weights)[drawn]]
     state.n_rows_seen += X.shape[0]
     return X

@@ -46,18 +46,21 @@ def test_a_weight_of_zero_is_no_row_and_only_ratios_matter(estimator, method):
     assert_allclose(features(X, WEIGHTS * 2.0**700), features(X[kept], WEIGHTS[kept]), atol=1e-4)
 
 
-@pytest.mark.parametrize("params", [{"max_iter": 150}, {"batch_size": 200}], ids=["fixed", "auto"])
-def test_weights_act_as_copies(estimator, params):
+@pytest.mark.parametrize("stops_early", [False, True])
+def test_weights_act_as_copies(estimator, stops_early):
     X = rows_for(estimator, 600)
     weights = np.where(in_upper_cluster(X), 4, 1)
-    rbm = estimator(3, random_state=0, **params)
+    rbm = quick(estimator, 3, max_iter=150, early_stopping=stops_early)
     weighted, unweighted = clone(rbm).fit(X, sample_weight=weights), clone(rbm).fit(X)
-    copies = np.repeat(X, weights, axis=0)
-    best = rbm.set_params(max_iter=60, batch_size=100).fit(copies).score(copies)
+    repeated = rbm.set_params(max_iter=60).fit(np.repeat(X, weights, axis=0))
+
+    X = rows_for(estimator, 1000)
+    copies = np.repeat(X, weights := np.where(in_upper_cluster(X), 4, 1), axis=0)
     assert weighted.score(X, sample_weight=weights) == pytest.approx(weighted.score(copies))
-    assert unweighted.score(copies) < best - 0.12 < best - 0.06 < weighted.score(copies)
-    share = in_upper_cluster(weighted.sample(3000, 0)).mean()
-    assert share == pytest.approx(in_upper_cluster(copies).mean(), abs=0.04)
+    assert weighted.score(copies) == pytest.approx(repeated.score(copies), abs=0.05)
+    assert weighted.score(copies) > unweighted.score(copies) + 0.1
+    shares = [in_upper_cluster(model.sample(3000, 0)).mean() for model in (weighted, repeated)]
+    assert shares[0] == pytest.approx(shares[1], abs=0.04)
 
 
 @pytest.mark.parametrize("principle", ["pl", "cd"])

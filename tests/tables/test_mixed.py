@@ -177,5 +177,7 @@ def test_the_imputer_fills_as_its_model_does_and_seeds_it():
     assert_frame_equal(imputer.transform(rows), fitted.impute(rows))
     drawn = imputer.set_params(sample_posterior=True).transform(rows)
     assert_frame_equal(drawn, fitted.impute(rows, draw=True, random_state=3))
+    from_array = imputer.set_output(transform="pandas").fit_transform(rows.to_numpy())
+    assert list(from_array) == [f"x{n}" for n in range(5)] and from_array.notna().all(axis=None)
     with pytest.raises(ValueError, match="estimator must be None or a MixedRBM"):
         RBMImputer(LinearRegression()).fit(rows)

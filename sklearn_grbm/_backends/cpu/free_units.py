@@ -19,7 +19,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy import ndarray
 
-from .jit import inlined, inlined_sum, kernel, prefer_wide_vectors
+from .jit import inlined, inlined_sum, prefer_wide_vectors, subroutine
 from .kernels import add_normal, draw_bits, sigmoid, softplus_sum
 from .levels import draw_levels, normalize
 
@@ -90,7 +90,7 @@ def add_product(out: ndarray, factors: ndarray, matrix: ndarray, sign: float) ->
                 out[k] += factor * matrix[j, k]
 
 
-@kernel
+@subroutine
 def orthonormalize(vectors: ndarray) -> tuple[ndarray, float]:
     """Gram-Schmidt on the rows, in place. Return the matrix that does it, and its log-determinant."""
     matrix, log_det = np.zeros((len(vectors), len(vectors))), 0.0
@@ -107,7 +107,7 @@ def orthonormalize(vectors: ndarray) -> tuple[ndarray, float]:
     return matrix, log_det
 
 
-@kernel
+@subroutine
 def _list_missing(model: TableModel, cells: ndarray) -> tuple[ndarray, ndarray]:
     """Return the ``sources`` and the ``edges`` of a row's free units."""
     n_normal, n_free, n_softmax = len(model.encoding), 0, 0
@@ -124,7 +124,7 @@ def _list_missing(model: TableModel, cells: ndarray) -> tuple[ndarray, ndarray]:
     return sources[:n_free], edges[: n_softmax + 2]
 
 
-@kernel
+@subroutine
 def free_units(model: TableModel, cells: ndarray) -> FreeUnits:
     """Condition the model on the observed cells of one row."""
     sources, edges = _list_missing(model, cells)
@@ -167,7 +167,7 @@ def free_units(model: TableModel, cells: ndarray) -> FreeUnits:
     )
 
 
-@kernel
+@subroutine
 def hidden_logits(free: FreeUnits, states: ndarray) -> ndarray:
     logits = np.zeros((len(states), len(free.hidden_bias)))
     for n in range(len(states)):
@@ -176,7 +176,7 @@ def hidden_logits(free: FreeUnits, states: ndarray) -> ndarray:
     return logits
 
 
-@kernel
+@subroutine
 def log_joint(free: FreeUnits, states: ndarray) -> ndarray:
     """Return ``log p(row, state) + log Z`` for each state, with the hidden units summed out."""
     result, n_normal = softplus_sum(hidden_logits(free, states)), free.edges[0]
@@ -187,7 +187,7 @@ def log_joint(free: FreeUnits, states: ndarray) -> ndarray:
     return result
 
 
-@kernel
+@subroutine
 def means_given_hidden(free: FreeUnits, hidden: ndarray) -> ndarray:
     means = np.empty((len(hidden), len(free.bias)))
     for n in range(len(hidden)):
@@ -197,7 +197,7 @@ def means_given_hidden(free: FreeUnits, hidden: ndarray) -> ndarray:
     return means
 
 
-@kernel
+@subroutine
 def _add_noise(states: ndarray, n_normal: int, random: ndarray) -> None:
     noise = np.zeros((len(states), n_normal))
     add_normal(noise, random)
@@ -205,7 +205,7 @@ def _add_noise(states: ndarray, n_normal: int, random: ndarray) -> None:
         add_multiple(states[n], 1.0, noise[n])
 
 
-@kernel
+@subroutine
 def draw_states(free: FreeUnits, means: ndarray, random: ndarray) -> ndarray:
     states = means.copy()
     draw_levels(states, free.edges, random)
@@ -213,7 +213,7 @@ def draw_states(free: FreeUnits, means: ndarray, random: ndarray) -> ndarray:
     return states
 
 
-@kernel
+@subroutine
 def _level_probabilities(free: FreeUnits, logits: ndarray, first: int, last: int) -> ndarray:
     """Return those (n_chains, n_levels) of one unit, given the hidden logits from all others."""
     prefer_wide_vectors()
@@ -231,7 +231,7 @@ def _level_probabilities(free: FreeUnits, logits: ndarray, first: int, last: int
     return probabilities
 
 
-@kernel
+@subroutine
 def step(
     free: FreeUnits, states: ndarray, totals: ndarray, random: ndarray, is_random: bool
 ) -> ndarray:
@@ -266,7 +266,7 @@ def step(
     return hidden
 
 
-@kernel
+@subroutine
 def write_numbers(model: TableModel, free: FreeUnits, state: ndarray, cells: ndarray) -> float:
     """Write the missing numbers of one state into ``cells``, and return the state's scale."""
     scale = dot(model.scales, state[len(free.sources) :])
@@ -278,7 +278,7 @@ def write_numbers(model: TableModel, free: FreeUnits, state: ndarray, cells: nda
     return scale
 
 
-@kernel
+@subroutine
 def write_cells(model: TableModel, free: FreeUnits, state: ndarray, cells: ndarray) -> None:
     """Replace the missing ones of a row's cells by one drawn state."""
     write_numbers(model, free, state, cells)

@@ -35,6 +35,13 @@ def kernel(function: Callable[..., Any]) -> Any:
         return numba.njit(**options)(function)
 
 
+def subroutine(function: Callable[..., Any]) -> Any:
+    """Compile a function that only kernels call. Having no entry from Python, it compiles faster."""
+    return numba.njit(
+        fastmath=_FAST_MATH, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True
+    )(function)
+
+
 def inlined(function: Callable[..., Any], *, keeps_order: bool = True) -> Any:
     """Compile a helper into its callers, keeping the order of its operations.
 

@@ -28,7 +28,7 @@ from .free_units import (
     write_cells,
     write_numbers,
 )
-from .jit import kernel, prefer_wide_vectors
+from .jit import kernel, prefer_wide_vectors, subroutine
 from .kernels import add_normal, draw_bits
 
 _MAX_LISTED_STATES = 1024  # Listing so many takes about as long as sampling does.
@@ -68,7 +68,7 @@ class Effort(NamedTuple):
     """The steps after burn-in. Each gives one hidden state for each chain."""
 
 
-@kernel
+@subroutine
 def _normalized(log_weights: ndarray) -> tuple[ndarray, float]:
     """Return weights that sum to 1, and the log of their old sum."""
     prefer_wide_vectors()
@@ -83,7 +83,7 @@ def _normalized(log_weights: ndarray) -> tuple[ndarray, float]:
     return weights, top + np.log(total)
 
 
-@kernel
+@subroutine
 def _weigh_bank(
     model: TableModel, bank: Bank, free: FreeUnits, cells: ndarray
 ) -> tuple[ndarray, float]:
@@ -113,7 +113,7 @@ def _weigh_bank(
     return weights, log_total
 
 
-@kernel
+@subroutine
 def _mean_field(model: TableModel, free: FreeUnits, n_steps: int, random: ndarray) -> ndarray:
     """Return the hidden means (1, n_hidden), from a start at the data's mean."""
     states, totals = np.zeros((1, len(free.bias))), np.zeros(len(free.bias))
@@ -126,7 +126,7 @@ def _mean_field(model: TableModel, free: FreeUnits, n_steps: int, random: ndarra
     return hidden
 
 
-@kernel
+@subroutine
 def _starts(
     model: TableModel, bank: Bank, free: FreeUnits, cells: ndarray, n_chains: int, random: ndarray
 ) -> tuple[ndarray, float, float]:
@@ -150,7 +150,7 @@ def _starts(
     return hidden, log_likelihood, bank.redundancy * dot(weights, weights)
 
 
-@kernel
+@subroutine
 def _run_chains(
     free: FreeUnits, hidden: ndarray, effort: Effort, random: ndarray
 ) -> tuple[ndarray, ndarray, ndarray]:
@@ -168,7 +168,7 @@ def _run_chains(
     return kept, states, totals
 
 
-@kernel
+@subroutine
 def _all_states(free: FreeUnits) -> ndarray:
     """List the free states if they are few and categorical. Otherwise return none."""
     edges, n_states = free.edges, int(free.edges[0] == 0)
@@ -184,7 +184,7 @@ def _all_states(free: FreeUnits) -> ndarray:
     return states
 
 
-@kernel
+@subroutine
 def _log_mixture(free: FreeUnits, states: ndarray, means: ndarray) -> ndarray:
     """Return the log of the sum of p(state | h) over the h that have these means."""
     n_normal, result = free.edges[0], np.empty(len(states))
@@ -200,7 +200,7 @@ def _log_mixture(free: FreeUnits, states: ndarray, means: ndarray) -> ndarray:
     return result
 
 
-@kernel
+@subroutine
 def _importance_sampling(
     free: FreeUnits, hidden: ndarray, n_rounds: int, random: ndarray
 ) -> tuple[float, float]:

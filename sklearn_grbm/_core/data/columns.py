@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..weighted import systematic_sample
+from ..weighted import draw_by_weight
 
 MAX_TABLE_COLUMNS = 48
 """Wider rows are more often images or signals, whose best features come from correlations."""
@@ -18,8 +18,10 @@ _SAMPLE_SIZE, _SAMPLE_ROWS = 2**20, (50, 2000)
 def sample_positions(n_rows: int, n_columns: int, weights: np.ndarray | None) -> np.ndarray:
     """Choose the rows on which to examine the columns, whatever their values are."""
     n_chosen = min(n_rows, np.clip(_SAMPLE_SIZE // max(n_columns, 1), *_SAMPLE_ROWS))
-    chosen = np.sort(np.random.default_rng(0).choice(n_rows, n_chosen, replace=False))
-    return chosen if weights is None else systematic_sample(weights, n_rows, 0.5)[chosen]
+    rng = np.random.default_rng(0)
+    if weights is None:
+        return np.sort(rng.choice(n_rows, n_chosen, replace=False))
+    return draw_by_weight(weights, n_chosen, rng)
 
 
 def two_valued(rows: np.ndarray) -> np.ndarray:

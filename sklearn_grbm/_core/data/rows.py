@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from scipy import sparse
 
-from ..weighted import effective_size, systematic_sample
+from ..weighted import draw_by_weight, effective_size
 from .columns import sample_positions
 
 Matrix = Any
@@ -129,18 +129,20 @@ class Rows:
         """Return as many rising positions as there are rows, each as often as its weight says."""
         if self.weights is None:
             return np.arange(len(self))
-        return systematic_sample(self.weights, len(self), rng.random())
+        return draw_by_weight(self.weights, len(self), rng)
 
     def sample(self, n_rows: int, rng: np.random.Generator) -> Self:
         """Draw at most ``n_rows`` rows, in random order."""
-        chosen = rng.choice(len(self), min(n_rows, len(self)), replace=False)
-        return self._drawn(chosen if self.weights is None else self.epoch(rng)[chosen])
+        n_rows = min(n_rows, len(self))
+        if self.weights is None:
+            return self._drawn(rng.choice(len(self), n_rows, replace=False))
+        return self._drawn(rng.permutation(draw_by_weight(self.weights, n_rows, rng)))
 
     def evenly(self, n_rows: int) -> Self:
         """Draw evenly spaced rows, which represent the data even if those are sorted."""
         if self.weights is None:
             return self._drawn(np.linspace(0, len(self) - 1, n_rows).astype(int))
-        return self._drawn(systematic_sample(self.weights, n_rows, 0.5))
+        return self._drawn(draw_by_weight(self.weights, n_rows, np.random.default_rng(0)))
 
     def read(self, positions: np.ndarray | slice = slice(None)) -> np.ndarray:
         """Return a copy (n_positions, n_visible) of the rows at these positions."""

@@ -20,7 +20,7 @@ from .table_map import TableMap
 
 _N_BURN_IN_STEPS = 1  # For a row's first draw, from its mean-field optimum.
 _READS_PER_STEP = 3  # A step costs several times as much as the rest of the row's training.
-_N_COVARIANCE_ROWS, _N_EM_STEPS = 5000, 12  # Only for a start, which training then improves.
+_N_COVARIANCE_ROWS, _N_EM_STEPS = 4000, 20  # Only for a start, which training then improves.
 _MIN_VARIANCE = 1e-6  # In any direction, so that a column may be a copy of another.
 
 
@@ -98,19 +98,18 @@ def normal_moments(data: TableSet) -> tuple[np.ndarray, np.ndarray]:
 
     It is found by stochastic EM, for one Gaussian. With few rows a column, it is near the identity.
     """
-    rows, units, n_normal, rng = (
-        data.rows,
-        data.units,
-        data.units.n_normal,
-        np.random.default_rng(0),
-    )
+    rows, units, rng = data.rows, data.units, np.random.default_rng(0)
+    n_normal = units.n_normal
     sample, identity = rows.sample(_N_COVARIANCE_ROWS, rng), np.eye(n_normal)
     shrinkage = min((n_normal / min(rows.n_effective, len(sample))) ** 2 + _MIN_VARIANCE, 1)
-    covariance = identity
+    mean, covariance = np.zeros(n_normal), identity
     for _ in range(_N_EM_STEPS if np.isnan(rows.matrix[:, :n_normal]).any() else 1):
-        gaussian = replace(units, decorrelation=np.linalg.cholesky(np.linalg.inv(covariance)))
-        rbm = RBM(gaussian, np.empty((len(units.bias), 0)), np.empty(0))
+        root = np.linalg.cholesky(np.linalg.inv(covariance))
+        bias = np.append(mean @ root, units.bias[n_normal:])
+        gaussian = replace(units, bias=bias, decorrelation=root)
+        rbm = RBM(gaussian, np.empty((len(bias), 0)), np.empty(0))
         completed = rbm.at_scale_one(sample, rng).chunks()
         numbers = np.vstack([chunk[:, :n_normal] for chunk in completed], dtype=np.float64)
-        covariance = (1 - shrinkage) * numbers.T @ numbers / len(numbers) + shrinkage * identity
+        mean = numbers.mean(axis=0)
+        covariance = (1 - shrinkage) * np.cov(numbers.T, bias=True) + shrinkage * identity
     return covariance, numbers
