@@ -77,7 +77,7 @@ def imputation_errors(truth: pd.DataFrame, holed: pd.DataFrame, filled: pd.DataF
 def coverage(rbm: MixedRBM, truth: pd.DataFrame, holed: pd.DataFrame) -> float:
     """Return the share of hidden numbers between the second and the 38th of 39 draws.
 
-    A right model gives 90%. Ties, which rounded numbers and point masses make, are broken at random.
+    A right model gives 90%. Rounded numbers and point masses make ties, which are broken at random.
     """
     numbers, rng = (
         truth.columns.difference(peers.categorical_columns(truth)),

@@ -5,6 +5,7 @@ from collections.abc import Hashable
 from contextlib import suppress
 from decimal import Decimal
 from numbers import Real
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import narwhals.stable.v2 as nw
@@ -20,7 +21,7 @@ class Column(NamedTuple):
     name: Hashable
     """Its position, in an array."""
     values: np.ndarray
-    """Distinct, and none of them missing. Their type is object unless all are numbers or booleans."""
+    """Distinct, and not missing. Their type is object unless all are numbers, or all booleans."""
     codes: np.ndarray
     """Of shape (n_rows,), with -1 for a missing cell."""
     declared: np.ndarray | None = None
@@ -40,7 +41,11 @@ class Layout(NamedTuple):
     """That of a data frame, as narwhals names it. None for an array."""
     names: list[Any]
     dtypes: list[str]
-    """Each column's: by pandas's or NumPy's own name, or else, and for categoricals, by narwhals's."""
+    """The name of each column's type: narwhals's, but for arrays and pandas's plain columns."""
+
+    @property
+    def module(self) -> ModuleType:
+        return nw.Implementation(self.library).to_native_namespace()
 
     @property
     def is_pandas(self) -> bool:
@@ -199,11 +204,11 @@ def _array_type(wanted: np.dtype, columns: list[np.ndarray]) -> np.dtype:
 
 def _series(layout: Layout, position: int, cells: np.ndarray, dtype: Any) -> nw.Series[Any]:
     """Return cells as a series of the given type if that holds them, and else of their own."""
-    name, library = layout.names[position], nw.Implementation(layout.library)
+    name, library = layout.names[position], layout.module
     is_float = cells.dtype.kind == "f"
     is_truncated = is_float and "int" in str(dtype).lower() and (cells % 1 > 0).any()
     if layout.is_pandas:  # Its nullable and Arrow types all look alike to narwhals.
-        own = library.to_native_namespace().Series(cells, name=name, dtype=cells.dtype)
+        own = library.Series(cells, name=name, dtype=cells.dtype)
         levels = getattr(dtype, "categories", None)
         with suppress(TypeError, ValueError):
             if not is_truncated and (levels is None or (own.isin(levels) | own.isna()).all()):
@@ -225,8 +230,7 @@ def _named_type(layout: Layout, position: int, levels: np.ndarray | None) -> Any
     """Return a column's type, given the levels that it is to list if it lists any."""
     name, listed = layout.dtypes[position], None if levels is None else levels.tolist()
     if name in ("Enum", "Categorical") and layout.is_pandas:
-        pandas = nw.Implementation(layout.library).to_native_namespace()
-        return pandas.CategoricalDtype(listed, ordered=name == "Enum")
+        return layout.module.CategoricalDtype(listed, ordered=name == "Enum")
     if layout.is_pandas:
         return name
     if name == "Enum":

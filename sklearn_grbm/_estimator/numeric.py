@@ -19,7 +19,7 @@ from .state import FitState
 
 
 class NumericRBM(BaseRBM):
-    """The public attributes are the model: every method reads it from them, so users may edit them."""
+    """The public attributes are the model. Every method reads them anew, so users may edit them."""
 
     _min_rows: ClassVar[int] = 1
 

@@ -173,8 +173,8 @@ class Schema:
         position = position_of(key, self.layout.names, "column")
         if not len(self.levels.get(position, ())):
             raise ValueError(
-                f"Column {key!r} has no categories, as it is continuous or was empty. To estimate a "
-                "number, set it to NaN and use impute; or make it 'categorical' in column_types."
+                f"Column {key!r} has no categories, as it is continuous or was empty. To estimate "
+                "a number, set it to NaN and use impute; or make it 'categorical' in column_types."
             )
         return position
 

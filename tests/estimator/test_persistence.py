@@ -105,6 +105,8 @@ def test_saved_files_give_the_same_answers_and_go_on_training(path, saved_again)
     runs_ais = path.stem.endswith("unscored" if path.parent.name != "format_1" else "scored")
     tolerances = {"score_samples": 0.05 if runs_ais else 1e-9, "impute": 0.02}
     tolerances |= {"warm_start": 1e-3, "partial_fit": 1e-3}
+    if path.stem in ("mixed", "imputer"):  # Missing cells are summed out in float32.
+        tolerances |= dict.fromkeys(["transform", "score_samples", "predict_proba"], 1e-4)
     for name, answer in answers(model, content["X"]).items():
         assert_allclose(answer, content["answers"][name], atol=tolerances.get(name, 1e-9))
 

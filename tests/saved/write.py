@@ -13,13 +13,22 @@ from pathlib import Path
 
 import numpy as np
 
-from sklearn_grbm import BernoulliRBMInductive, GaussianBinaryRBM, ICADensity, Whitener
+from sklearn_grbm import (
+    BernoulliRBMInductive,
+    GaussianBinaryRBM,
+    ICADensity,
+    MixedRBM,
+    RBMImputer,
+    Whitener,
+)
 
 RNG = np.random.default_rng(0)
 REAL = RNG.laplace(size=(240, 3)) @ RNG.normal(size=(3, 3)) + 5
 DEFICIENT = np.c_[REAL, 2 * REAL[:, 0], np.full(len(REAL), 1.5)]
 WITH_BIT = np.c_[REAL, RNG.random(len(REAL)) < 0.3]
 BITS = 1.0 * (REAL @ RNG.normal(size=(3, 14)) > 5 * RNG.normal(size=14))
+TABLE = np.c_[REAL.round(1).clip(4).astype(object), np.where(BITS[:, 0], "yes", "no")]
+TABLE[np.eye(24, 4, dtype=bool)[np.arange(240) % 24]] = None
 SHORT = {"max_iter": 20, "n_chains": 20, "ais_steps": 100, "random_state": 0}
 
 
@@ -68,6 +77,8 @@ def models():
         "bernoulli_tempering": scored(
             bernoulli(sampler="pt", averaging=False, init="sparse"), BITS
         ),
+        "mixed": (MixedRBM(6, **SHORT).fit(TABLE), TABLE),
+        "imputer": (RBMImputer(MixedRBM(3, **SHORT)).fit(TABLE[:, :3]), TABLE[:, :3].astype(float)),
         "whitener_pca": (Whitener("pca").fit(DEFICIENT), DEFICIENT),
         "whitener_standardize": (Whitener("standardize").fit(DEFICIENT), DEFICIENT),
         "ica": (ICADensity("laplace", random_state=0).fit(DEFICIENT), DEFICIENT),
@@ -77,10 +88,15 @@ def models():
 def answers(model, X):
     """What a model says of X. For an RBM, that includes where more training takes it."""
     result = {"transform": model.transform(X)}
-    result["inverse_transform"] = model.inverse_transform(result["transform"])
+    if hasattr(model, "inverse_transform"):
+        result["inverse_transform"] = model.inverse_transform(result["transform"])
     if hasattr(model, "score_samples"):
         result["score_samples"] = model.score_samples(X)
-    if hasattr(model, "partial_fit"):
+    if isinstance(model, MixedRBM):
+        result["predict_proba"] = model.predict_proba(X, 3)
+        result["sample"] = model.sample(3, 0)[:, :3].astype(float)
+        result["partial_fit"] = model.partial_fit(X).score_samples(X)
+    elif hasattr(model, "partial_fit"):
         result["free_energy"] = model.free_energy(X)
         result["gibbs"] = model.gibbs(X)
         result["impute"] = model.impute(np.where(np.eye(*X.shape), np.nan, X))

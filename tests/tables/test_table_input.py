@@ -200,6 +200,8 @@ def test_decimals_are_numbers():
             "'categorical' or 'continuous'",
         ),
         (lambda rbm: fitted(TABLE, column_types=["age"]), "'auto' or a dict"),
+        (lambda rbm: fitted(HOLED, learning_rate=1e6, max_iter=50), "diverged.*learning_rate"),
+        (lambda rbm: fitted(HOLED, learning_rate=1e30, optimizer="sgd", max_iter=50), "diverged"),
         (lambda rbm: fitted(TABLE[:0]), "at least one row"),
         (lambda rbm: fitted(sparse.eye(4)), "[Ss]parse"),
         (lambda rbm: fitted(as_polars(OBJECTS).lazy()), "Collect"),

@@ -31,7 +31,6 @@ class CPUBackend:
     add_normal = staticmethod(kernels.add_normal)
     sigmoid = staticmethod(kernels.sigmoid)
     softplus_sum = staticmethod(kernels.softplus_sum)
-    column_groups = staticmethod(np.array)
     softmax = staticmethod(levels.softmax)
     draw_levels = staticmethod(levels.draw_levels)
     logsumexp_sum = staticmethod(levels.logsumexp_sum)
@@ -76,6 +75,9 @@ class CPUBackend:
 
     def sigmoid_layer(self, filters: ndarray, bias: ndarray) -> Callable[[ndarray], ndarray]:
         return lambda rows: expit(rows @ filters.T + bias)
+
+    def column_groups(self, edges: ndarray) -> ndarray:
+        return edges.copy()  # A saved model's own may be read-only, which would compile anew.
 
     def bits_matmul(self, left: ndarray, right: ndarray, out: ndarray) -> None:
         if min(right.shape) <= _MAX_THIN_SIDE:

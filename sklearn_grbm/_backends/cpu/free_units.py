@@ -92,7 +92,7 @@ def add_product(out: ndarray, factors: ndarray, matrix: ndarray, sign: float) ->
 
 @subroutine
 def orthonormalize(vectors: ndarray) -> tuple[ndarray, float]:
-    """Gram-Schmidt on the rows, in place. Return the matrix that does it, and its log-determinant."""
+    """Gram-Schmidt on the rows, in place. Return it as a matrix, and that one's log-determinant."""
     matrix, log_det = np.zeros((len(vectors), len(vectors))), 0.0
     for i in range(len(vectors)):
         matrix[i, i] = 1
@@ -286,6 +286,6 @@ def write_cells(model: TableModel, free: FreeUnits, state: ndarray, cells: ndarr
     for unit in range(len(model.edges) - 1):
         if np.isnan(cells[n_normal + unit]):
             for level in range(model.edges[unit + 1] - model.edges[unit]):
-                if state[i] > 0:
+                if state[i] > 0 or level == 0:  # A diverged model may have drawn no level.
                     cells[n_normal + unit] = level
                 i += 1

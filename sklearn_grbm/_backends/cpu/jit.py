@@ -36,7 +36,7 @@ def kernel(function: Callable[..., Any]) -> Any:
 
 
 def subroutine(function: Callable[..., Any]) -> Any:
-    """Compile a function that only kernels call. Having no entry from Python, it compiles faster."""
+    """Compile a function that only kernels call. It needs no entry from Python."""
     return numba.njit(
         fastmath=_FAST_MATH, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True
     )(function)

@@ -299,8 +299,8 @@ def draw_cells(
 ) -> None:
     """Fill each row's missing cells with the last state of one chain, in place.
 
-    ``hidden`` (n_rows, n_hidden) gets the chains' hidden states. A chain that ``is_started`` goes on
-    from there, for one step.
+    ``hidden`` (n_rows, n_hidden) gets the chains' hidden states. A chain that ``is_started`` goes
+    on from there, for one step.
     """
     for n in range(len(cells)):
         free, random = free_units(model, cells[n]), streams[n : n + 1]

@@ -43,7 +43,7 @@ def _proposals(annealer: Annealer, rng: np.random.Generator) -> Array:
 
 
 def _jumps_mix(annealer: Annealer) -> bool:
-    """Return whether chains at the data's states accept so many jumps that they soon forget them."""
+    """Return whether chains accept so many jumps that they soon forget where they started."""
     rng = np.random.default_rng([annealer.seed, Stream.JUMPS])
     chains = annealer.burn_in(annealer.summary.hidden_states[:_MIN_CHAINS], _N_MIXING_STEPS, rng)
     return Jumps(chains.model, chains.hidden).jump(_proposals(annealer, rng), rng) >= _MIXING_SHARE

@@ -56,7 +56,8 @@ def _bank(rbm: RBM, states: WeightedStates, redundancy: float) -> Bank:
     return Bank(hidden, np.exp(log_weights), *by_state, log_terms, redundancy)
 
 
-NO_BANK = Bank(np.empty((0, 0), bool), np.empty(0), *np.empty((2, 0, 0)), np.empty(0), 0.0)
+_NO_VECTOR, _NO_MATRIX = np.empty(0), np.empty((0, 0))
+NO_BANK = Bank(_NO_MATRIX > 0, _NO_VECTOR, _NO_MATRIX, _NO_MATRIX, _NO_VECTOR, 0.0)
 
 
 def random_streams(n_rows: int, rng: np.random.Generator) -> np.ndarray:
@@ -66,7 +67,7 @@ def random_streams(n_rows: int, rng: np.random.Generator) -> np.ndarray:
 def _by_completeness(
     table_map: TableMap, cells: np.ndarray, if_complete: RowFunction, otherwise: RowFunction
 ) -> np.ndarray:
-    """Give ``if_complete`` the complete ones of the RBM's rows, and ``otherwise`` a mask of the rest."""
+    """Give ``if_complete`` the complete rows, one-hot, and ``otherwise`` a mask of the rest."""
     incomplete, results = np.isnan(cells).any(axis=1), []
     if not incomplete.all():
         results.append(

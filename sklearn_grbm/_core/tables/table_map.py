@@ -89,7 +89,7 @@ class TableMap(DataMap):
         return self.warped(self.unwarped_cells(rows))
 
     def log_factors(self, rows: np.ndarray) -> np.ndarray:
-        """Return ``log p(row) - log p(cells)``: the warps' Jacobian, and the unseen levels' mass."""
+        """Return ``log p(row) - log p(cells)``: the warps' Jacobian, and unseen levels' mass."""
         codes = rows[:, list(self.n_levels)]
         n_unseen, n_seen = (codes == UNSEEN).sum(axis=1), (codes >= 0).sum(axis=1)
         log_masses = n_unseen * np.log(UNSEEN_MASS) + n_seen * np.log1p(-UNSEEN_MASS)
