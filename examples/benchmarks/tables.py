@@ -36,7 +36,7 @@ TARGETS = {
 }
 """The usual target of each table, if it is a category."""
 
-MAX_IMPUTED_ROWS, HIDDEN_SHARE, N_IMPUTATIONS = 4000, 0.2, 39
+MAX_IMPUTED_ROWS, HIDDEN_SHARE, N_IMPUTATIONS, N_SAMPLES = 4000, 0.2, 39, 4000
 
 
 def model() -> MixedRBM:
@@ -154,15 +154,19 @@ def whole_tables(folder: Path) -> None:
         rbm = model().fit(train)
         if target := TARGETS[name]:
             cells = [*_log_losses(rbm, table, target), *_accuracies(train, test, target)]
-        # Drawn rows are complete, so only complete rows are compared with them.
-        filled = train.columns[train.isna().mean() < 0.5]
-        real = test[filled].dropna()[:MAX_IMPUTED_ROWS]
-        drawn = rbm.sample(MAX_IMPUTED_ROWS, random_state=0)
-        copula = peers.gaussian_copula(train[filled].dropna(), len(real))
-        aucs = (peers.detection_auc(real, rows) for rows in (drawn[filled][: len(real)], copula))
-        print_row(
-            name, *cells, *(f"{x:.3f}" for x in (largest_share_error(rbm, train, drawn), *aucs))
-        )
+        error = largest_share_error(rbm, train, rbm.sample(N_SAMPLES, random_state=0))
+        print_row(name, *cells, f"{error:.3f}", *_detection(rbm, train, test))
+
+
+def _detection(rbm: MixedRBM, train: pd.DataFrame, test: pd.DataFrame) -> list[str]:
+    """Drawn rows are complete. So both models learn from complete rows, and are judged by those."""
+    if train.isna().any(axis=None):
+        kept = train.columns[train.isna().mean() < 0.5]
+        train, test = train[kept].dropna(), test[kept].dropna()
+        rbm = model().fit(train)
+    real = test[:N_SAMPLES]
+    drawn = rbm.sample(len(real), random_state=0), peers.gaussian_copula(train, len(real))
+    return [f"{peers.detection_auc(real, rows):.3f}" for rows in drawn]
 
 
 def _log_losses(rbm: MixedRBM, table: pd.DataFrame, target: str) -> list[str]:

@@ -62,8 +62,6 @@ class Units(ABC):
     """What ``learning_rate="auto"`` means for SGD."""
     max_short_run_boost: ClassVar[float] = 1.0
     """The largest factor by which ``learning_rate="auto"`` rises for a short run of Adam."""
-    min_updates: ClassVar[int] = DEFAULT_UPDATES
-    """The updates that ``max_iter="auto"`` gives a small data set."""
     resolution: ClassVar[float] = 0.5
     """The least deviation that a cluster of rows counts as having: half the step between values."""
     max_noise: ClassVar[float] = np.inf
@@ -138,6 +136,10 @@ class Units(ABC):
     def default_epochs(self, n_hidden: int) -> int:
         """Return the epochs that a large data set needs; ``docs/training.md`` has the reasons."""
         return DEFAULT_EPOCHS
+
+    def min_updates(self, n_batches: int) -> int:
+        """Return the updates that a small data set needs, if an epoch has so many batches."""
+        return DEFAULT_UPDATES
 
     # Exact sums over one layer
 

@@ -29,7 +29,7 @@ def random_model(n_normal, sizes, n_hidden, *, scales=True, strength=0.6, seed=0
 def plain_map(rbm):
     """A map whose coded rows are the cells, to within 1e-12."""
     line = NumberColumn(
-        np.empty(0), 0.0, 0.0, 0, Warp.asinh(0, 1e7, 0, 1e-7), np.array([-1e3, 1e3])
+        np.empty(0), 0.0, 0.0, 0, Warp.asinh(0, 1e7, 0, 1e-7), np.array([-1e3, 1e3]), np.empty(0)
     )
     n, sizes = rbm.visible.n_normal, np.diff(rbm.visible.edges)
     return TableMap(dict.fromkeys(range(n), line), dict(enumerate(sizes, n)))

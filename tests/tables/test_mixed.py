@@ -31,9 +31,9 @@ def small():
     return quick(MixedRBM, 5, max_iter=30).fit(TRAIN[["kind", "bonus", "member"]])
 
 
-def bonus_grid():
+def bonus_grid(n_points):
     """Points on the whole line, but not at 0, with the length that each stands for."""
-    bent, step = np.linspace(-30, 30, 4000, retstep=True)
+    bent, step = np.linspace(-30, 30, n_points, retstep=True)
     return 50 * np.sinh(bent), 50 * np.cosh(bent) * step
 
 
@@ -49,7 +49,7 @@ def test_columns_are_described(rbm):
 
 
 def test_masses_and_densities_sum_to_one(small):
-    points, lengths = bonus_grid()
+    points, lengths = bonus_grid(30_000)  # The density has steps, so the sum converges slowly.
     total = 0
     for kind, member in product(["a", "b", "c", "unseen"], [False, True]):
         rows = pd.DataFrame({"kind": kind, "bonus": np.append(0, points), "member": member})
@@ -58,7 +58,7 @@ def test_masses_and_densities_sum_to_one(small):
 
 
 def test_a_missing_cell_is_its_integral_and_is_filled_with_its_mean(rbm):
-    points, lengths = bonus_grid()
+    points, lengths = bonus_grid(4000)
     for index in range(6):
         row = TEST.iloc[[index]].assign(bonus=np.nan)
         values = np.append(0, points)

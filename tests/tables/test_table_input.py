@@ -246,3 +246,11 @@ def test_drawn_numbers_keep_the_step_and_the_range_and_avoid_the_masses(step, sp
     numbers = (sign * step * np.append(np.arange(900) % 30, [spike] * 300)).round(2)
     drawn = column_of(numbers).drawn(np.append(np.linspace(-4, 4, 500), [-1e4, 1e4]))
     assert set(drawn) == set(numbers) - {numbers[-1]}
+
+
+def test_a_column_of_few_uneven_values_gets_only_those():
+    values = np.round(RNG.lognormal(size=20), 3)
+    column = column_of(RNG.choice(values, 1000))
+    assert set(column.drawn(np.linspace(-3, 3, 2000))) == set(values)
+    wider = column.with_range_of(RNG.lognormal(size=300))
+    assert len(set(wider.drawn(np.linspace(-3, 3, 2000)))) > 300

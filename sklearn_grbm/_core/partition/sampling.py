@@ -49,18 +49,25 @@ def _jumps_mix(annealer: Annealer) -> bool:
     return Jumps(chains.model, chains.hidden).jump(_proposals(annealer, rng), rng) >= _MIXING_SHARE
 
 
-def _mixed(
-    annealer: Annealer, states: np.ndarray, n_jumps: int, rng: np.random.Generator
-) -> np.ndarray:
+def _in_blocks(states: np.ndarray) -> list[np.ndarray]:
+    return np.split(states, range(_STATES_PER_BLOCK, len(states), _STATES_PER_BLOCK))
+
+
+def _separated(annealer: Annealer, states: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Run a chain from each state, to separate the copies that resampling has made."""
-    for start in range(0, len(states), _STATES_PER_BLOCK):
-        block = states[start : start + _STATES_PER_BLOCK]
-        for is_last in np.arange(n_jumps + 1) == n_jumps:
-            chains = annealer.burn_in(block, _N_MIXING_STEPS // (n_jumps + 1), rng)
-            if not is_last:
-                Jumps(chains.model, chains.hidden).jump(_proposals(annealer, rng), rng)
-            block[...] = annealer.backend.to_numpy(chains.hidden)
-    return states
+    ends = (annealer.burn_in(block, _N_MIXING_STEPS, rng).hidden for block in _in_blocks(states))
+    return np.vstack([annealer.backend.to_numpy(hidden) > 0 for hidden in ends])
+
+
+def jumped_states(annealer: Annealer, states: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """The same with chains that also jump, and so give the data's modes their weights."""
+    blocks = _in_blocks(states)
+    for index in range(len(blocks)):
+        for _ in range(_N_JUMPS):
+            chains = annealer.burn_in(blocks[index], _N_MIXING_STEPS // _N_JUMPS, rng)
+            Jumps(chains.model, chains.hidden).jump(_proposals(annealer, rng), rng)
+            blocks[index] = annealer.backend.to_numpy(chains.hidden) > 0
+    return np.vstack(blocks)
 
 
 def annealed_states(
@@ -70,9 +77,9 @@ def annealed_states(
 
     Where jumps succeed, they give the data's modes their shares, so that a few chains are enough.
     """
-    n_chains, n_jumps = _CHAINS_PER_STATE * n_states, 0
+    n_chains, mix = _CHAINS_PER_STATE * n_states, _separated
     if n_chains > _MAX_JUMPING_CHAINS and _jumps_mix(annealer):
-        n_chains, n_jumps = _MAX_JUMPING_CHAINS, _N_JUMPS
+        n_chains, mix = _MAX_JUMPING_CHAINS, jumped_states
     # Past the budget, the schedule is cut as well as the chains, down to a point.
     affordable_share = min(SAMPLING_BUDGET / annealer.cost(n_chains, n_betas), 1)
     n_betas = max(int(n_betas * np.sqrt(affordable_share)), min(n_betas, _MIN_CUT_BETAS))
@@ -84,7 +91,7 @@ def annealed_states(
         run = run_plan(annealer, pilot, max(n_chains // _PILOT_SHARE, _MIN_CHAINS))
         chains = run_plan(annealer, run.next_plan(n_betas), n_chains).states()
     chosen = systematic_sample(chains.weights, n_states, rng.random())
-    return _mixed(annealer, chains.hidden[rng.permutation(chosen)], n_jumps, rng)
+    return mix(annealer, chains.hidden[rng.permutation(chosen)], rng)
 
 
 def covering_states(annealer: Annealer, n_steps: float, max_search_batches: int) -> WeightedStates:

@@ -3,16 +3,20 @@
 from typing import NamedTuple, Self
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from ..weighted import effective_size, systematic_sample
 from .warp import Warp, fit_asinh
 
-# A point mass is a value that many rows share, and far more than any of the three next values on
-# either side. Rounding alone makes all of those about equally common.
+# A point mass is a value that many rows share, and far more than the three next values on either
+# side, of which one may be another mass. Rounding alone makes all of those about equally common.
 _MIN_MASS_ROWS, _MIN_MASS_SHARE, _MIN_MASS_RATIO, _N_NEIGHBOURS = 10, 0.02, 3, 3
 _MAX_MASSES = 8  # Each hides its rows' order from the model, so only the heaviest are kept.
 _MAX_DECIMALS, _MIN_ROUNDED_SHARE = 10, 0.9
 _MAX_EXACT_INTEGER = 2**53
+# A column's values are listed if they are few, and so few of its rows have a value of their own that
+# a new row would seldom have a new one (Good 1953).
+_MAX_LISTED, _MAX_SINGLE_SHARE = 256, 0.01
 _N_WARP_ROWS = 2000  # Evenly spaced by rank, they fix a warp's two parameters well enough.
 _ALMOST_HALF = 0.499  # Of a step: a number this far past the last one is still rounded to it.
 _WIDENING = 2  # The limits widen by this times the range, times the share of missing cells.
@@ -20,12 +24,14 @@ _WIDENING = 2  # The limits widen by this times the range, times the share of mi
 
 def _point_masses(values: np.ndarray, counts: np.ndarray, shares: np.ndarray) -> np.ndarray:
     """Return a mask of the rising distinct ``values`` that are point masses."""
-    windows = np.lib.stride_tricks.sliding_window_view(
-        np.pad(shares, _N_NEIGHBOURS), 2 * _N_NEIGHBOURS + 1
-    )
-    neighbours = np.delete(windows, _N_NEIGHBOURS, axis=1).max(axis=1)
-    is_mass = (counts >= _MIN_MASS_ROWS) & (shares >= _MIN_MASS_SHARE)
-    is_mass &= shares >= _MIN_MASS_RATIO * neighbours
+    # Beside a value that most rows have, the other masses are judged among the remaining rows.
+    is_mass = (counts >= _MIN_MASS_ROWS) & (shares >= _MIN_MASS_SHARE * (1 - shares.max()))
+    # A few values with more decimals than the rest would make their neighbours look like masses.
+    step, decimals = _grid(values, shares)
+    compared = is_mass | (values.round(decimals) == values if step else True)
+    windows = sliding_window_view(np.pad(shares[compared], _N_NEIGHBOURS), 2 * _N_NEIGHBOURS + 1)
+    neighbours = np.sort(np.delete(windows, _N_NEIGHBOURS, axis=1), axis=1)[:, -2]
+    is_mass[compared] &= shares[compared] >= _MIN_MASS_RATIO * (neighbours + 1 / counts.sum())
     is_mass[np.argsort(-shares * is_mass, kind="stable")[_MAX_MASSES:]] = False
     return is_mass | (len(values) == 1)
 
@@ -56,6 +62,8 @@ class NumberColumn(NamedTuple):
     warp: Warp
     limits: np.ndarray
     """The least and the greatest ordinary number to draw. NaN if none was seen."""
+    listed: np.ndarray
+    """The rising ordinary values, if they are few and seem to be all. Draws go to the nearest."""
 
     @classmethod
     def fit(cls, numbers: np.ndarray, weights: np.ndarray) -> Self:
@@ -63,7 +71,7 @@ class NumberColumn(NamedTuple):
         seen = ~np.isnan(numbers)
         values, codes, counts = np.unique(numbers[seen], return_inverse=True, return_counts=True)
         if not len(values):
-            return cls(values, 0.0, 0.0, 0, Warp.asinh(0, 1), np.full(2, np.nan))
+            return cls(values, 0.0, 0.0, 0, Warp.asinh(0, 1), np.full(2, np.nan), values)
         shares = np.bincount(codes, weights[seen]) / weights[seen].sum()
         is_mass = _point_masses(values, counts, shares)
         is_ordinary = ~is_mass | is_mass.all()
@@ -73,7 +81,9 @@ class NumberColumn(NamedTuple):
         sample = ordinary[systematic_sample(shares, _N_WARP_ROWS, 0.5)]
         sample += resolution * np.random.default_rng(0).uniform(-0.5, 0.5, len(sample))
         warp = fit_asinh(sample, resolution, effective_size(weights[seen][is_ordinary[codes]]))
-        column = cls(values[is_mass], resolution, step, decimals, warp, np.full(2, np.nan))
+        is_closed = np.sum(counts == 1) <= _MAX_SINGLE_SHARE * counts[is_ordinary].sum()
+        limits, listed = np.full(2, np.nan), ordinary if is_closed else np.empty(0)
+        column = cls(values[is_mass], resolution, step, decimals, warp, limits, listed)
         return column.with_range_of(numbers)
 
     def with_range_of(self, numbers: np.ndarray) -> Self:
@@ -92,7 +102,9 @@ class NumberColumn(NamedTuple):
         low = max(low - margin, 0) if low >= 0 else low - margin
         high = min(high + margin, 0) if high <= 0 else high + margin
         limits = np.fmin(self.limits[0], low), np.fmax(self.limits[1], high)
-        return self._replace(limits=np.array(limits))
+        listed = np.union1d(self.listed, ordinary) if len(self.listed) else self.listed
+        listed = listed if len(listed) <= _MAX_LISTED else np.empty(0)
+        return self._replace(limits=np.array(limits), listed=listed)
 
     def mass_levels(self, numbers: np.ndarray) -> np.ndarray:
         """Return 0 for an ordinary number, 1 for the first mass and so on, and NaN for NaN."""
@@ -111,8 +123,13 @@ class NumberColumn(NamedTuple):
         excess = warped - np.clip(warped, low, high)
         reflected = np.clip(warped - excess * (1 + np.exp(-np.abs(excess))), low, high)
         numbers = np.clip(self.warp.backward(reflected), *ends)
-        if not self.step:
-            return numbers
+        rounded = self._rounded(numbers, ends) if self.step else numbers
+        if not len(self.listed):
+            return rounded
+        nearest = self.listed[np.searchsorted(self.listed[:-1] / 2 + self.listed[1:] / 2, numbers)]
+        return np.where((self.listed[0] < numbers) & (numbers < self.listed[-1]), nearest, rounded)
+
+    def _rounded(self, numbers: np.ndarray, ends: np.ndarray) -> np.ndarray:
         multiples = np.rint(numbers / self.step)
         # A draw that is rounded to a mass would add to its share, so it moves on to a neighbour.
         directions = np.where(numbers / self.step < multiples, -1, 1)

@@ -17,7 +17,7 @@ from ..._backends import serial_blas
 from ..data.rows import Rows
 from ..partition.annealing import Annealer, step_cost
 from ..partition.probe import probe_chains
-from ..partition.sampling import covering_states
+from ..partition.sampling import covering_states, jumped_states
 from ..partition.shares import MIN_SHARE_ROWS, ShareGap, share_gap
 from ..seeds import Stream
 from ..settings import Settings
@@ -126,10 +126,19 @@ class _Balancer:
             if self._is_spent(budget_factor=1) or pool.ess >= _TARGET_ESS:
                 return False
 
+    def _tilt_problem(self) -> TiltProblem:
+        chunks = self._data_rows(_N_ROWS).chunks()
+        return TiltProblem(np.vstack([*map(self._rbm.hidden_logits, chunks)]))
+
+    def small_tilt(self) -> np.ndarray:
+        """Take one step, from chains that start at the data and mix by jumps."""
+        hidden = jumped_states(self.annealer, self.annealer.summary.hidden_states, self._rng)
+        states = WeightedStates(hidden, np.zeros(len(hidden)))
+        return self._tilt_problem().improved(self.no_tilt, states, cut_heavy_modes=False)
+
     def best_tilt(self, budget_factor: int) -> np.ndarray:
         """Improve the tilt, with a fresh sample after each large step."""
-        rows = self._data_rows(_N_ROWS)
-        problem = TiltProblem(np.vstack([*map(self._rbm.hidden_logits, rows.chunks())]))
+        problem = self._tilt_problem()
         tilts, log_zs, has_heavy_modes = [self.no_tilt], [self.pool.log_total], False
         while True:
             improved = problem.improved(tilts[-1], self.pool, cut_heavy_modes=True)
@@ -190,15 +199,21 @@ def _settled(
     return settled._replace(settings=settings, history=result.history)
 
 
+def _tilted(result: TrainingResult, tilt: np.ndarray) -> TrainingResult:
+    return result._replace(rbm=result.rbm.tilted(tilt), state=result.state.tilted(tilt))
+
+
 def _balanced(result: TrainingResult, data: TrainingSet, n_updates: int) -> TrainingResult:
-    if result.jumps_succeed or (budget := _budget(result, data, n_updates)) < _MIN_BUDGET:
+    if (budget := _budget(result, data, n_updates)) < _MIN_BUDGET:
         return result
     balancer, budget_factor = _Balancer(result, data, budget), 1
+    may_tilt = result.rbm.n_hidden <= MAX_TILTED_UNITS
+    if result.jumps_succeed:  # They have all but set the shares, which then need no annealing.
+        return _tilted(result, balancer.small_tilt()) if may_tilt else result
     if not any(probe_chains(balancer.annealer)):
         return result
     if result.state.chains is None:  # An exact gradient leaves nothing to mend, only to report.
         return result._replace(gap=balancer.visible_gap(balancer.no_tilt))
-    may_tilt = result.rbm.n_hidden <= MAX_TILTED_UNITS
     if balancer.has_wrong_shares():
         with suppress(DivergenceError):  # Then a tilt must mend the model as it was.
             result = _settled(result, data, n_updates, balancer.pool)
@@ -207,8 +222,7 @@ def _balanced(result: TrainingResult, data: TrainingSet, n_updates: int) -> Trai
         if result.jumps_succeed:
             may_tilt &= balancer.has_wrong_shares()
     tilt = balancer.best_tilt(budget_factor) if may_tilt else balancer.no_tilt
-    gap = balancer.visible_gap(tilt)
-    return result._replace(rbm=result.rbm.tilted(tilt), state=result.state.tilted(tilt), gap=gap)
+    return _tilted(result, tilt)._replace(gap=balancer.visible_gap(tilt))
 
 
 def train_and_balance(

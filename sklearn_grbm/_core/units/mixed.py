@@ -8,11 +8,12 @@ import numpy as np
 
 from ..._backends import Array, Backend
 from ..device import DeviceUnits
-from ..rbm import RBM, Units
+from ..rbm import DEFAULT_UPDATES, RBM, Units
 from .categorical import CategoricalUnits
 from .gaussian import DeviceGaussianUnits, GaussianUnits, random_init
 
-_INITIAL_ACTIVITY = 0.05  # Units that are seldom on learn the small clusters of a table better.
+_INITIAL_ACTIVITY = 0.03  # Units that are seldom on learn the small clusters of a table better.
+_USEFUL_EPOCHS = 150  # More gain a table little, once it has had half the usual updates.
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,6 @@ class MixedUnits(Units):
     """Those of the categorical block."""
 
     samplers = GaussianUnits.samplers
-    min_updates = 4000  # Twice as many gave no better likelihood on small tables.
 
     @classmethod
     def standard(cls, n_normal: int, edges: np.ndarray) -> Self:
@@ -83,6 +83,9 @@ class MixedUnits(Units):
             np.vstack([gaussian.weights, categorical.weights]),
             gaussian.hidden_bias + categorical.hidden_bias,
         )
+
+    def min_updates(self, n_batches: int) -> int:
+        return int(np.clip(_USEFUL_EPOCHS * n_batches, DEFAULT_UPDATES // 2, DEFAULT_UPDATES))
 
     def dispersion_limits(self) -> tuple[float, float]:
         return self.gaussian.dispersion_limits()
