@@ -131,7 +131,7 @@ class Table:
             raise TypeError("X is a lazy frame. Collect it first.")
         self.data: Any = frame
         """A narwhals frame, or a two-dimensional array."""
-        self._is_masked: np.ndarray | None = None
+        self._is_masked: np.ndarray | bool = False
         if isinstance(frame, nw.DataFrame):
             if not all(frame.shape):
                 raise ValueError(f"X needs at least one row and one column; got {frame.shape}.")
@@ -155,9 +155,7 @@ class Table:
     def column(self, position: int) -> Column:
         if self.layout.library:
             return _read_series(self.data.get_column(self.layout.names[position]))
-        is_masked = (
-            np.zeros(len(self), bool) if self._is_masked is None else self._is_masked[:, position]
-        )
+        is_masked = np.broadcast_to(self._is_masked, self.data.shape)[:, position]
         return read_column(position, self.data[~is_masked, position], is_masked)
 
     def holds_integers(self, position: int) -> bool:
@@ -191,12 +189,10 @@ class Table:
 
 def _array_type(wanted: np.dtype, columns: list[np.ndarray]) -> np.dtype:
     """Return ``wanted``, or a wider type if that is needed to hold these columns."""
-    if wanted.kind in "OUS" or any(column.dtype == object for column in columns):
-        return (
-            np.result_type(wanted, *(c.astype(str) for c in columns))
-            if wanted.kind == "U"
-            else np.dtype(object)
-        )
+    if wanted.kind == "U":
+        return np.result_type(wanted, *(column.astype(str) for column in columns))
+    if wanted.kind in "OS" or any(column.dtype == object for column in columns):
+        return np.dtype(object)
     with np.errstate(invalid="ignore"):
         fits = wanted.kind == "f" or all((c.astype(wanted) == c).all() for c in columns)
     return wanted if fits else np.dtype(np.float64)
@@ -241,9 +237,8 @@ def _named_type(layout: Layout, position: int, levels: np.ndarray | None) -> Any
 def new_table(layout: Layout, columns: list[np.ndarray], levels: dict[int, np.ndarray]) -> Any:
     """Return a table with this layout. ``levels`` has those of categorical columns, by position."""
     if not layout.library:
-        array = np.empty(
-            (len(columns[0]), len(columns)), _array_type(np.dtype(layout.dtypes[0]), columns)
-        )
+        dtype = _array_type(np.dtype(layout.dtypes[0]), columns)
+        array = np.empty((len(columns[0]), len(columns)), dtype)
         for position, column in enumerate(columns):
             array[:, position] = column
         return array

@@ -196,7 +196,7 @@ def test_a_large_model_of_constant_data_imputes_the_constants():
 def test_the_starts_of_impute_do_not_depend_on_earlier_settings():
     used, fresh = (as_estimator(random_binary(24, 14)) for _ in range(2))
     used.impute([[np.nan] * 24])
-    priors = (rbm.set_params(ais_chains=4)._distribution()._prior() for rbm in (used, fresh))
+    priors = (rbm.set_params(ais_chains=4)._distribution().prior() for rbm in (used, fresh))
     assert_array_equal(*(prior.log_weights for prior in priors))
 
 

@@ -99,7 +99,8 @@ def test_saved_files_give_the_same_answers_and_go_on_training(path, saved_again)
     """The tolerances allow for another processor's float32 rounding, which may change a draw."""
     content = load(path)
     model = pickle.loads(pickle.dumps(content["model"])) if saved_again else content["model"]
-    assert content["params"].items() <= clone(model).get_params().items()
+    params = {name: x for name, x in content["params"].items() if name != "estimator"}  # Cloned.
+    assert params.items() <= clone(model).get_params().items()
     assert type(model).__name__ in repr(model)
     # Format 1's cached estimate came from one base distribution, so it is made anew.
     runs_ais = path.stem.endswith("unscored" if path.parent.name != "format_1" else "scored")

@@ -70,9 +70,8 @@ def _by_completeness(
     """Give ``if_complete`` the complete rows, one-hot, and ``otherwise`` a mask of the rest."""
     incomplete, results = np.isnan(cells).any(axis=1), []
     if not incomplete.all():
-        results.append(
-            map_rows_alike(if_complete, table_map.one_hot(cells[~incomplete]), np.float64)
-        )
+        rows = table_map.one_hot(cells[~incomplete])
+        results.append(map_rows_alike(if_complete, rows, np.float64))
     if incomplete.any():
         results.append(otherwise(incomplete))
     return np.concatenate(results)[np.argsort(np.argsort(incomplete, kind="stable"))]
@@ -120,9 +119,8 @@ class TablePosterior:
         if self.rbm.n_hidden > MAX_ENUMERATED_UNITS:
             return _bank(self.rbm, self.prior(), _BANK_REDUNDANCY)
         hidden = all_states(self.rbm.n_hidden)
-        return _bank(
-            self.rbm, WeightedStates(hidden > 0, self.rbm.log_hidden_marginal(hidden)), 0.0
-        )
+        states = WeightedStates(hidden > 0, self.rbm.log_hidden_marginal(hidden))
+        return _bank(self.rbm, states, redundancy=0.0)
 
     def _own_streams(self, rows: np.ndarray) -> np.ndarray:
         """Return a hash of each row and the seed, so that a row always gets the same draws."""
