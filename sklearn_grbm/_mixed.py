@@ -148,9 +148,8 @@ class MixedRBM(BaseRBM):
     def _training_rows(self, X: Any, sample_weight: Any, *, reset: bool, streaming: bool) -> Matrix:
         table = self._read(X, reset=reset)
         if reset:
-            self._schema = Schema.of(
-                table, self.column_types, check_weights(sample_weight, len(table))
-            )
+            weights = check_weights(sample_weight, len(table))
+            self._schema = Schema.of(table, self.column_types, weights)
         self._schema.check_types(self.column_types)
         return self._schema.encode(table)
 
@@ -171,15 +170,11 @@ class MixedRBM(BaseRBM):
         limits.check_weights_size(len(data.mean), n_hidden := int(self.n_components))
         if not reset:
             return replace(data, covariance=self._covariance, scales=self._rbm.scales)
-        data = table_data.with_starting_noise(
-            data, n_hidden, int(self.n_scales), streaming=streaming
-        )
+        n_scales = int(self.n_scales)
+        data = table_data.with_starting_noise(data, n_hidden, n_scales, streaming=streaming)
         self._covariance = data.covariance
-        return (
-            data
-            if streaming
-            else replace(data, n_reserved_units=features.n_reserved(data, n_hidden))
-        )
+        n_reserved = 0 if streaming else features.n_reserved(data, n_hidden)
+        return replace(data, n_reserved_units=n_reserved)
 
     def _describe_columns(self) -> None:
         schema, names = self._schema, self._schema.layout.names
@@ -203,9 +198,8 @@ class MixedRBM(BaseRBM):
     def _finished(self, result: TrainingResult, data: TrainingSet) -> RBM:
         if not data.n_reserved_units:
             return result.rbm
-        return features.with_linear_units(
-            result.rbm, data, np.random.default_rng(result.state.seed)
-        )
+        rng = np.random.default_rng(result.state.seed)
+        return features.with_linear_units(result.rbm, data, rng)
 
     def _may_start_on_clusters(self) -> bool:
         return False

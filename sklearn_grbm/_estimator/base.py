@@ -116,8 +116,8 @@ class BaseRBM(Hyperparameters, Transformer, ABC):
 
         Parameters
         ----------
-        X : array-like of shape (n_samples, n_features)
-            The training rows.
+        X : {array-like, sparse matrix, data frame} of shape (n_samples, n_features)
+            The training rows. ``MixedRBM`` takes text and missing cells, but no sparse matrix.
         y : None
             Ignored.
         sample_weight : array-like of shape (n_samples,) or None, default=None
@@ -158,7 +158,7 @@ class BaseRBM(Hyperparameters, Transformer, ABC):
 
         Parameters
         ----------
-        X : array-like of shape (n_samples, n_features)
+        X : {array-like, sparse matrix, data frame} of shape (n_samples, n_features)
             The next rows of the stream.
         y : None
             Ignored.
@@ -275,7 +275,7 @@ class BaseRBM(Hyperparameters, Transformer, ABC):
 
         Parameters
         ----------
-        X : array-like of shape (n_samples, n_features)
+        X : {array-like, sparse matrix, data frame} of shape (n_samples, n_features)
             The rows.
         y : None
             Ignored.

@@ -81,11 +81,11 @@ def _n_epochs(params: Hyperparameters, data: TrainingSet) -> int:
     n_batches = math.ceil(data.rows.n_effective / params.batch_size)
     min_updates = data.units.min_updates(n_batches)
     if data.covariance is not None:  # A full noise covariance leaves the units less to learn.
-        n_epochs = DEFAULT_EPOCHS
+        n_epochs = min(n_epochs, DEFAULT_EPOCHS)
         if len(data.mean) > MAX_TABLE_COLUMNS:
             min_updates = _MIN_UPDATES_FOR_IMAGES
     if data.scales:
-        n_epochs = _EPOCHS_WITH_SCALES
+        n_epochs = min(n_epochs, _EPOCHS_WITH_SCALES)
     n_updates = min(max(n_epochs * n_batches, min_updates), n_epochs * _LARGE_N_BATCHES)
     n_updates = min(n_updates, _MAX_EPOCHS * n_batches)
     return math.ceil(n_updates / math.ceil(len(data.rows) / params.batch_size))

@@ -32,10 +32,12 @@ def expected_failures(estimator):
 
 
 @estimator_checks.parametrize_with_checks(
-    [GaussianBinaryRBM(10), BernoulliRBMInductive(10), Whitener(), TABLES, RBMImputer(TABLES)],
+    [GaussianBinaryRBM(10), BernoulliRBMInductive(10), Whitener(), MixedRBM(4), RBMImputer(TABLES)],
     expected_failed_checks=expected_failures,
 )
-def test_check_estimator(estimator, check):
+def test_check_estimator(estimator, check, monkeypatch):
+    # The checks' few rows get the most epochs that max_iter="auto" allows. Fewer take every path.
+    monkeypatch.setattr("sklearn_grbm._estimator.defaults._MAX_EPOCHS", 60)
     check(estimator)
 
 

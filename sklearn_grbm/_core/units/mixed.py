@@ -13,6 +13,7 @@ from .categorical import CategoricalUnits
 from .gaussian import DeviceGaussianUnits, GaussianUnits, random_init
 
 _INITIAL_ACTIVITY = 0.03  # Units that are seldom on learn the small clusters of a table better.
+_EPOCHS_WITH_NUMBERS = 16  # Scales and missing numbers make an update cost several times more.
 _USEFUL_EPOCHS = 150  # More gain a table little, once it has had half the usual updates.
 
 
@@ -83,6 +84,9 @@ class MixedUnits(Units):
             np.vstack([gaussian.weights, categorical.weights]),
             gaussian.hidden_bias + categorical.hidden_bias,
         )
+
+    def default_epochs(self, n_hidden: int) -> int:
+        return _EPOCHS_WITH_NUMBERS if self.n_normal else super().default_epochs(n_hidden)
 
     def min_updates(self, n_batches: int) -> int:
         return int(np.clip(_USEFUL_EPOCHS * n_batches, DEFAULT_UPDATES // 2, DEFAULT_UPDATES))
