@@ -14,8 +14,8 @@ _MIN_MASS_ROWS, _MIN_MASS_SHARE, _MIN_MASS_RATIO, _N_NEIGHBOURS = 10, 0.02, 3, 3
 _MAX_MASSES = 8  # Each hides its rows' order from the model, so only the heaviest are kept.
 _MAX_DECIMALS, _MIN_ROUNDED_SHARE = 10, 0.9
 _MAX_EXACT_INTEGER = 2**53
-# A column's values are listed if they are few, and so few of its rows have a value of their own that
-# a new row would seldom have a new one (Good 1953).
+# A column's values are listed if they are few, and so few of its rows have a value of their own
+# that a new row would seldom have a new one (Good 1953).
 _MAX_LISTED, _MAX_SINGLE_SHARE = 256, 0.01
 _N_WARP_ROWS = 2000  # Evenly spaced by rank, they fix a warp's two parameters well enough.
 _ALMOST_HALF = 0.499  # Of a step: a number this far past the last one is still rounded to it.
