@@ -51,5 +51,15 @@ def _escape_attributes_in_shapes(
             lines[index] = line.replace(found[0], escaped)
 
 
+def _unlink_scikit_learn(
+    app: Sphinx, what: str, name: str, obj: Any, options: Any, lines: list[str]
+) -> None:
+    """The ``set_..._request`` methods link into scikit-learn's manual, which needs the network."""
+    if name.endswith("_request"):
+        text = re.sub(r":(?:ref|term):`([^`<]*?)\s*(?:<[^`]*>)?`", r"\1", "\n".join(lines))
+        lines[:] = text.split("\n")
+
+
 def setup(app: Sphinx) -> None:
     app.connect("autodoc-process-docstring", _escape_attributes_in_shapes, priority=400)
+    app.connect("autodoc-process-docstring", _unlink_scikit_learn, priority=400)
