@@ -7,7 +7,7 @@ from .._core.data.rows import Matrix
 from .._core.seeds import Stream
 from .._core.weighted import draw_by_weight, effective_size
 from .state import FitState
-from .validation import check_finite
+from .validation import check_per_column
 
 _MAX_COPIES = 100  # Of a chunk's rows, on average. It bounds the time that a heavy chunk takes.
 
@@ -16,8 +16,7 @@ def check_weights(sample_weight: ArrayLike | None, n_rows: int) -> np.ndarray | 
     """Return valid weights (n_rows,), given those or one number for all rows."""
     if sample_weight is None:
         return None
-    shape = (n_rows,) if np.asarray(sample_weight).ndim else ()
-    weights = check_finite("sample_weight", sample_weight, shape) + np.zeros(n_rows)
+    weights = check_per_column("sample_weight", np.asarray(sample_weight), n_rows)
     if weights.min() < 0:
         raise ValueError(
             f"sample_weight must not be negative; row {weights.argmin()} has {weights.min():g}."

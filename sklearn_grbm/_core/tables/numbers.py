@@ -93,8 +93,8 @@ class NumberColumn(NamedTuple):
         """
         missing = np.isnan(numbers)
         ordinary = numbers[~missing & ~np.isin(numbers, self.masses)]
-        if not len(ordinary):
-            ordinary = numbers[~missing & np.isnan(self.limits[0])]
+        if not len(ordinary) and np.isnan(self.limits[0]):  # The column has only point masses.
+            ordinary = numbers[~missing]
         if not len(ordinary):
             return self
         low, high = ordinary.min(), ordinary.max()
@@ -108,7 +108,8 @@ class NumberColumn(NamedTuple):
 
     def mass_levels(self, numbers: np.ndarray) -> np.ndarray:
         """Return 0 for an ordinary number, 1 for the first mass and so on, and NaN for NaN."""
-        return (numbers[:, None] == self.masses) @ np.arange(1, len(self.masses) + 1) + 0 * numbers
+        levels = (numbers[:, None] == self.masses) @ np.arange(1, len(self.masses) + 1)
+        return np.where(np.isnan(numbers), np.nan, levels)
 
     def unwarped(self, warped: np.ndarray) -> np.ndarray:
         """Undo the warp, and clip to the limits. Far tails would otherwise decide a mean."""

@@ -13,6 +13,7 @@ import numpy as np
 
 from ..._backends.cpu.missing_cells import draw_cells
 from ..data.rows import Rows, chunks
+from ..data.whitening import VARIANCE_FLOOR
 from ..rbm import RBM
 from ..training.training_set import TrainingSet
 from .posterior import NO_BANK, random_streams, rough_free_energy, table_model
@@ -21,7 +22,6 @@ from .table_map import TableMap
 _N_BURN_IN_STEPS = 1  # For a row's first draw, from its mean-field optimum.
 _READS_PER_STEP = 3  # A step costs several times as much as the rest of the row's training.
 _N_COVARIANCE_ROWS, _N_EM_STEPS = 4000, 20  # Only for a start, which training then improves.
-_MIN_VARIANCE = 1e-6  # In any direction, so that a column may be a copy of another.
 
 
 class _RowChains(NamedTuple):
@@ -83,10 +83,8 @@ class TableSet(TrainingSet):
 
 def level_counts(table_map: TableMap, cells: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
     """Return the weighted number (n_levels,) of rows that are seen to have each level."""
-    counts, weights = (
-        np.zeros(table_map.edges[-1]),
-        np.ones(len(cells)) if weights is None else weights,
-    )
+    counts = np.zeros(table_map.edges[-1])
+    weights = np.ones(len(cells)) if weights is None else weights
     for first, levels in zip(table_map.edges, cells.T[len(table_map.numbers) :], strict=False):
         seen = ~np.isnan(levels)
         counts += np.bincount(first + levels[seen].astype(int), weights[seen], len(counts))
@@ -101,7 +99,7 @@ def normal_moments(data: TableSet) -> tuple[np.ndarray, np.ndarray]:
     rows, units, rng = data.rows, data.units, np.random.default_rng(0)
     n_normal = units.n_normal
     sample, identity = rows.sample(_N_COVARIANCE_ROWS, rng), np.eye(n_normal)
-    shrinkage = min((n_normal / min(rows.n_effective, len(sample))) ** 2 + _MIN_VARIANCE, 1)
+    shrinkage = min((n_normal / min(rows.n_effective, len(sample))) ** 2 + VARIANCE_FLOOR, 1)
     mean, covariance = np.zeros(n_normal), identity
     for _ in range(_N_EM_STEPS if np.isnan(rows.matrix[:, :n_normal]).any() else 1):
         root = np.linalg.cholesky(np.linalg.inv(covariance))

@@ -11,6 +11,8 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy.optimize import minimize
 
+from ..data.whitening import VARIANCE_FLOOR
+
 # Centres and widths are relative to the column's median and spread. With a centre inside the data,
 # an asinh shortens both tails. With one far outside it is a logarithm, and if it is wide, a line.
 _CENTERS, _WIDTHS = (-5, -2, -1, -0.5, 0, 0.5, 1, 2, 5), (0.1, 0.5, 2.0)
@@ -24,7 +26,6 @@ _LAST_KNOT = 700.0  # Beyond the asinh of that.
 _MAX_PIECES = 1500  # Of all columns together, as the fit needs their covariance matrix.
 _PIECES_FACTOR = 1.3  # On the cube root of the rows, which is how a histogram's bins should grow.
 _STIFFNESS = 4.0  # The prior precision of the change in log-slope from one piece to the next.
-_MIN_VARIANCE = 1e-6  # In any direction, so that a column may be a copy of another.
 _MAX_ITERATIONS = 200
 
 
@@ -101,7 +102,7 @@ def _log_slopes(ramps: np.ndarray, n_rows: float) -> np.ndarray:
         slopes = np.exp(logs := point.reshape(n_columns, n_pieces))
         halves = np.einsum("akbl,bl->akb", blocks, slopes)
         covariance = np.einsum("ak,akb->ab", slopes, halves)
-        ridge = 1 + _MIN_VARIANCE * np.eye(n_columns)
+        ridge = 1 + VARIANCE_FLOOR * np.eye(n_columns)  # A column may be a copy of another.
         bends = np.diff(logs, axis=1)
         value = np.linalg.slogdet(covariance * ridge)[1] / 2 - logs.mean(axis=1).sum()
         gradient = slopes * np.einsum(
