@@ -19,7 +19,7 @@ from helpers import (
     with_holes,
 )
 from numpy.testing import assert_allclose
-from saved.write import answers
+from saved.write import answers, as_frame
 from sklearn.base import clone
 
 from sklearn_grbm import (
@@ -137,10 +137,11 @@ def test_saved_files_give_the_same_answers_and_go_on_training(path, saved_again)
     runs_ais = path.stem.endswith("scored")
     tolerances = {"score_samples": 0.05 if runs_ais else 1e-9, "impute": 0.02}
     tolerances |= {"warm_start": 1e-3, "partial_fit": 1e-3}
-    if path.stem in ("mixed", "imputer"):  # Missing cells are summed out in float32.
+    if path.stem.startswith(("mixed", "imputer")):  # Missing cells are summed out in float32.
         tolerances |= dict.fromkeys(["transform", "score_samples", "predict_proba"], 1e-4)
-    for name, answer in answers(model, content["X"]).items():
-        assert_allclose(answer, content["answers"][name], atol=tolerances.get(name, 1e-9))
+    found = answers(model, as_frame(content["X"], content.get("library")))
+    for name, answer in content["answers"].items():
+        assert_allclose(found[name], answer, atol=tolerances.get(name, 1e-9))
 
 
 @pytest.mark.parametrize("path", sorted(SAVED.glob("format_1/*_scored.pickle")))

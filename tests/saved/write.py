@@ -12,6 +12,8 @@ import warnings
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
+import polars as pl
 
 from sklearn_grbm import (
     BernoulliRBMInductive,
@@ -29,7 +31,18 @@ WITH_BIT = np.c_[REAL, RNG.random(len(REAL)) < 0.3]
 BITS = 1.0 * (REAL @ RNG.normal(size=(3, 14)) > 5 * RNG.normal(size=14))
 TABLE = np.c_[REAL.round(1).clip(4).astype(object), np.where(BITS[:, 0], "yes", "no")]
 TABLE[np.eye(24, 4, dtype=bool)[np.arange(240) % 24]] = None
+WIDE = np.c_[REAL[:24], BITS[:24, 0], np.sin(np.outer(REAL[:24, 0], np.arange(1, 13)))]
 SHORT = {"max_iter": 20, "n_chains": 20, "ais_steps": 100, "random_state": 0}
+
+
+def as_frame(X, library):
+    """Files hold TABLE's rows as an array, as a pickled data frame would not outlive its library."""
+    if library is None:
+        return X
+    columns = {name: column.tolist() for name, column in zip("abcd", X.T, strict=True)}
+    if library == "polars":
+        return pl.DataFrame(columns).cast({"d": pl.Enum(["yes", "no", "unused"])})
+    return pd.DataFrame(columns).astype({"a": "Float64", "d": "category"})
 
 
 def scored(model, X):
@@ -79,6 +92,12 @@ def models():
         ),
         "mixed": (MixedRBM(6, **SHORT).fit(TABLE), TABLE),
         "imputer": (RBMImputer(MixedRBM(3, **SHORT)).fit(TABLE[:, :3]), TABLE[:, :3].astype(float)),
+        "mixed_linear_units": (MixedRBM(19, **SHORT).fit(TABLE), TABLE),
+        "mixed_streamed": (MixedRBM(6, **SHORT).partial_fit(TABLE).partial_fit(TABLE[:50]), TABLE),
+        "mixed_categories": (MixedRBM(6, **SHORT).fit(BITS), BITS),
+        "mixed_diagonal_noise": (MixedRBM(6, n_scales=1, **SHORT).fit(WIDE), WIDE),
+        "mixed_pandas": (MixedRBM(6, **SHORT).fit(as_frame(TABLE, "pandas")), TABLE),
+        "mixed_polars": (MixedRBM(6, sampler="pt", **SHORT).fit(as_frame(TABLE, "polars")), TABLE),
         "whitener_pca": (Whitener("pca").fit(DEFICIENT), DEFICIENT),
         "whitener_standardize": (Whitener("standardize").fit(DEFICIENT), DEFICIENT),
         "ica": (ICADensity("laplace", random_state=0).fit(DEFICIENT), DEFICIENT),
@@ -94,7 +113,8 @@ def answers(model, X):
         result["score_samples"] = model.score_samples(X)
     if isinstance(model, MixedRBM):
         result["predict_proba"] = model.predict_proba(X, 3)
-        result["sample"] = model.sample(3, 0)[:, :3].astype(float)
+        result["sample"] = np.array(model.sample(3, 0))[:, :3].astype(float)
+        result["impute"] = np.array(model.impute(X))[:, :3].astype(float)
         result["partial_fit"] = model.partial_fit(X).score_samples(X)
     elif hasattr(model, "partial_fit"):
         result["free_energy"] = model.free_energy(X)
@@ -111,7 +131,9 @@ def main(folder):
     warnings.simplefilter("ignore", UserWarning)
     for name, (model, X) in models().items():
         content = {"model": model, "params": model.get_params(), "X": X[:24].copy()}
-        content["answers"] = answers(copy.deepcopy(model), content["X"])
+        content["library"] = next((each for each in ("pandas", "polars") if each in name), None)
+        rows = as_frame(content["X"], content["library"])
+        content["answers"] = answers(copy.deepcopy(model), rows)
         (folder / f"{name}.pickle").write_bytes(pickle.dumps(content, protocol=4))
     others = {
         "unfitted": [GaussianBinaryRBM(3), BernoulliRBMInductive(3), ICADensity(), Whitener()],
