@@ -1,0 +1,163 @@
+"""The fits that ``ablations.py`` repeats, and what it measures of each.
+
+None of these data sets helped to choose a special case of training.
+"""
+
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from sklearn.cluster import KMeans
+from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.preprocessing import scale
+
+from sklearn_grbm import BernoulliRBMInductive, GaussianBinaryRBM, MixedRBM
+
+MAX_ROWS, N_SAMPLES = 3000, 1500
+TARGETS = {
+    "airfoil": "sound_pressure",
+    "auto_mpg": "mpg",
+    "nmes": "visits",
+    "pendigits": "class",
+    "phoneme": "class",
+    "pima": "class",
+    "soybean": "class",
+    "spambase": "class",
+    "telco_churn": "Churn",
+    "vehicle": "Class",
+}
+REGRESSIONS = "airfoil", "auto_mpg", "nmes"
+
+Data = tuple[Any, np.ndarray | None]
+"""Rows, and the target that their features should predict, if there is one."""
+
+
+def table(name: str, folder: Path) -> Data:
+    rows = pd.read_csv(folder / "tables" / f"{name}.csv.gz", na_values=" ")
+    rows = rows.sample(frac=1, random_state=0)[:MAX_ROWS]
+    return rows, rows.pop(TARGETS[name]).to_numpy(float if name in REGRESSIONS else str)
+
+
+def numbers(name: str, folder: Path) -> Data:
+    """The numeric columns, with noise as wide as their resolution."""
+    rows, y = table(name, folder)
+    X = rows.select_dtypes("number").to_numpy(float)
+    steps = [np.median(np.diff(np.unique(column))) for column in X.T]
+    return scale(X + np.random.default_rng(0).uniform(-0.5, 0.5, X.shape) * steps), y
+
+
+def one_hot(name: str, folder: Path) -> Data:
+    rows, y = table(name, folder)
+    rows = pd.get_dummies(rows, drop_first=True, dtype=float)
+    return rows.fillna(rows.median()).to_numpy(float), y
+
+
+def bits(name: str, folder: Path) -> Data:
+    """An indicator for each level, and for each number's being above each of its terciles."""
+    rows, y = table(name, folder)
+    columns = [
+        pd.get_dummies(column) if column.nunique() < 10 else column > column.quantile(share)
+        for _, column in rows.items()
+        for share in ((0,) if column.nunique() < 10 else (1 / 3, 2 / 3))
+    ]
+    return np.unique(np.column_stack(columns), axis=1).astype(float), y
+
+
+def plants(folder: Path) -> Data:
+    X = np.load(folder / "plants.npz")["X_train"]
+    return np.random.default_rng(0).permutation(X)[:MAX_ROWS], None
+
+
+def satellite(folder: Path) -> Data:
+    data, rng = np.load(folder / "outliers" / "satellite.npz"), np.random.default_rng(0)
+    kept = rng.permutation(len(data["y"]))[:MAX_ROWS]
+    return scale(data["X"][kept] + rng.random((MAX_ROWS, 36))), data["y"][kept].astype(str)
+
+
+def blobs(folder: Path, is_binary: bool = False) -> Data:
+    """Five tight clusters, far apart and of unequal sizes."""
+    rng = np.random.default_rng(7)
+    labels = rng.choice(5, 1500, p=[0.35, 0.25, 0.2, 0.12, 0.08])
+    if is_binary:
+        return 1.0 * ((rng.random((5, 50)) < 0.5)[labels] ^ (rng.random((1500, 50)) < 0.04)), None
+    return 12 * rng.normal(size=(5, 4))[labels] + rng.normal(size=(1500, 4)), None
+
+
+def sources(folder: Path, n_rows: int = 12_000) -> Data:
+    """Mixtures of twelve independent sources with heavy tails."""
+    rng = np.random.default_rng(7)
+    return rng.standard_t(5, (n_rows, 12)) @ rng.normal(size=(12, 12)), None
+
+
+class Task(NamedTuple):
+    estimator: Any
+    load: Callable[[Path], Data]
+    params: dict[str, Any] | None = None
+    has_modes: bool = False
+    """Whether to measure the shares of five k-means clusters in drawn rows."""
+    n_copies: int = 1
+    """How often each training row is repeated."""
+
+
+Gaussian, Binary = GaussianBinaryRBM, BernoulliRBMInductive
+TASKS = {
+    "vehicle": Task(Gaussian, partial(numbers, "vehicle")),
+    "pendigits": Task(Gaussian, partial(numbers, "pendigits"), has_modes=True),
+    "phoneme": Task(Gaussian, partial(numbers, "phoneme")),
+    "satellite": Task(Gaussian, satellite),
+    "spambase": Task(Gaussian, partial(numbers, "spambase")),
+    "pima": Task(Gaussian, partial(numbers, "pima")),
+    "vehicle, 5 copies": Task(Gaussian, partial(numbers, "vehicle"), n_copies=5),
+    "vehicle, 7 scales": Task(Gaussian, partial(numbers, "vehicle"), {"n_scales": 7}),
+    "pendigits, 256 units": Task(Gaussian, partial(numbers, "pendigits"), {"n_components": 256}),
+    "nmes, one-hot": Task(Gaussian, partial(one_hot, "nmes"), has_modes=True),
+    "auto_mpg, one-hot": Task(Gaussian, partial(one_hot, "auto_mpg"), has_modes=True),
+    "blobs": Task(Gaussian, blobs, {"n_components": 6}, has_modes=True),
+    "sources": Task(Gaussian, sources, {"n_components": 42}),
+    "sources, 16 units": Task(Gaussian, sources, {"n_components": 16}),
+    "binary blobs": Task(Binary, partial(blobs, is_binary=True), {"n_components": 5}, True),
+    "plants": Task(Binary, plants, {"n_components": 64}, has_modes=True),
+    "soybean bits": Task(Binary, partial(bits, "soybean"), {"n_components": 64}, True),
+    "pendigits bits": Task(Binary, partial(bits, "pendigits"), {"n_components": 64}, True),
+    "pendigits bits, short": Task(Binary, partial(bits, "pendigits"), {"max_iter": 10}),
+    "spambase bits, short": Task(Binary, partial(bits, "spambase"), {"max_iter": 10}),
+    "telco_churn table": Task(MixedRBM, partial(table, "telco_churn"), has_modes=True),
+    "auto_mpg table": Task(MixedRBM, partial(table, "auto_mpg"), has_modes=True),
+    "vehicle table": Task(MixedRBM, partial(table, "vehicle")),
+}
+
+
+def share_error(rbm: Any, train: Any) -> float:
+    """Return the largest error in a cluster's share of the drawn rows."""
+    both = pd.concat([pd.DataFrame(train), pd.DataFrame(rbm.sample(N_SAMPLES, 0))])
+    points = pd.get_dummies(both, dtype=float)
+    real, drawn = np.split(points.fillna(points.median()).to_numpy(float), [len(train)])
+    std = np.where(real.std(axis=0) > 0, real.std(axis=0), 1)
+    clusters = KMeans(5, n_init=3, random_state=0).fit(real / std)
+    shares = [np.bincount(clusters.predict(X / std), minlength=5) / len(X) for X in (real, drawn)]
+    return float(np.abs(shares[0] - shares[1]).max())
+
+
+def measure(task: Task, folder: Path, seed: int) -> list[float]:
+    """Return nats a test row, a linear model's score in percent, the share error and seconds."""
+    X, y = task.load(folder)
+    n_train = 2 * len(X) // 3
+    train, test = X[:n_train], X[n_train:]
+    rbm = task.estimator(random_state=seed, **task.params or {})
+    start = time.process_time()
+    rbm.fit(train if task.n_copies == 1 else np.tile(train, (task.n_copies, 1)))
+    seconds, features = time.process_time() - start, np.nan
+    if y is not None:
+        linear = Ridge() if y.dtype.kind == "f" else LogisticRegression(max_iter=300)
+        linear.fit(rbm.transform(train), y[:n_train])
+        features = 100 * linear.score(rbm.transform(test), y[n_train:])
+    return [
+        rbm.score(test),
+        features,
+        share_error(rbm, train) if task.has_modes else np.nan,
+        seconds,
+    ]
