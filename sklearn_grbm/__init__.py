@@ -3,17 +3,14 @@
 from . import analysis, datasets, metrics, plotting, recipes
 from ._bernoulli import BernoulliRBMInductive
 from ._comparison import compare_with_fastica
-from ._core.partition.annealing import LogPartition
-from ._estimator.migration import alias_moved_modules as _alias_moved_modules
 from ._gaussian import GaussianBinaryRBM
 from ._ica import ICADensity
 from ._imputer import RBMImputer
+from ._inference.particles import LogPartition
 from ._mixed import MixedRBM
 from ._warnings import LikelihoodWarning
 from ._whitening import Whitener
 from .metrics import amari_error
-
-_alias_moved_modules()
 
 __version__ = "0.2.0"
 

@@ -13,14 +13,14 @@ from sklearn.base import clone
 from sklearn.mixture import GaussianMixture
 from sklearn.utils.parallel import Parallel, delayed
 
-from ._core.data.moments import Moments
-from ._core.data.rows import Matrix, chunks
-from ._core.data.whitening import Whitening
-from ._estimator import validation
-from ._estimator.arrays import check_rows
-from ._estimator.validation import COUNT, N_JOBS, check_value, draw_seed
+from . import _validation as validation
+from ._columns.whitening import Whitening
+from ._data.moments import Moments
+from ._data.rows import Matrix
+from ._estimator.inputs import check_rows
 from ._gaussian import GaussianBinaryRBM
 from ._ica import ICADensity, scores_in_user_units, standard_normal, whitened
+from ._validation import COUNT, N_JOBS, check_value, draw_seed
 from ._whitening import Whitener
 from .analysis._sources import weighted_filters
 from .metrics import _check_mixing, recovery_error
@@ -86,7 +86,7 @@ def _fitted_models(
         yield f"FastICA ({density})", scorer, seconds, lambda: ica.components_
 
     start = perf_counter()
-    whitening, white = whitened(X, Moments.of(chunks(X), X.shape[1], full=True), None)
+    whitening, white = whitened(X, Moments.of(X), None)
     seconds = perf_counter() - start
     yield "Gaussian", partial(scores_in_user_units, standard_normal, whitening), seconds, None
 
@@ -116,7 +116,7 @@ def _trial(
 
 def _for_unit_sources(mixing: np.ndarray, whitening: Whitening) -> np.ndarray:
     """Rescale each column so that its source has unit variance on the training rows."""
-    white = whitening.linear_part().forward(mixing.T).T
+    white = whitening.linear_part().encode(mixing.T).T
     return mixing * np.linalg.norm(np.linalg.pinv(white), axis=1)
 
 

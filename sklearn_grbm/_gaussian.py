@@ -1,48 +1,34 @@
 """The estimator for real-valued data."""
 
-from dataclasses import replace
-from typing import Any, ClassVar, Self, cast
+from typing import Any, Self, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
-from ._core import linear_units
-from ._core.data import columns
-from ._core.data.moments import Moments
-from ._core.data.rows import Matrix, RowFunction, Rows, SparseFunction, chunks, dense
-from ._core.data.whitening import VARIANCE_FLOOR, Whitening
-from ._core.ica_init.assembly import ica_init, suits_ica
-from ._core.rbm import RBM
-from ._core.scales import ONE_SCALE, ScaleMixture
-from ._core.settings import Settings
-from ._core.training.epochs import TrainingResult
-from ._core.training.training_set import TrainingSet
-from ._core.units import gaussian
-from ._core.units.gaussian import GaussianUnits
-from ._estimator import column_warnings
-from ._estimator.arrays import check_finite, check_per_column
-from ._estimator.defaults import attends_to_modes
-from ._estimator.docstrings import with_shared_docs
-from ._estimator.gaussian_data import (
-    automatic_whitening,
-    first_moments,
-    full_noise_from,
-    is_at_floor,
-    sparse_energy,
-    training_map,
-    updated_moments,
-    with_starting_noise,
-)
-from ._estimator.numeric import NumericRBM
-from ._estimator.parameters import N_SCALES, rules_for, store_arguments
-from ._estimator.validation import BOOLEAN, POSITIVE, Rule
-from ._ica import rotation_for_init
+from ._columns.whitening import VARIANCE_FLOOR, Whitening, moments_at_scale_one, whitening_for
+from ._data.discrete import mostly_constant
+from ._data.moments import Moments
+from ._data.rows import Matrix, Rows, SparseFunction, chunks
+from ._estimator.array_rbm import ArrayRBM
+from ._estimator.diagnostics import warn_of_constant_columns, warn_of_floored_columns
+from ._estimator.inputs import check_finite, check_per_column
+from ._estimator.parameters import N_SCALES, parameter, with_parameters
+from ._model.gaussian import SIGMA_FLOOR, GaussianBlock
+from ._model.gaussian_maps import with_columns, with_white_decorrelation
+from ._model.layer import Layer
+from ._model.rbm import RBM
+from ._training.plan import LIKELIHOOD_PRINCIPLES, Plan
+from ._training.profile import Profile
+from ._training.training_set import TrainingSet
+from ._validation import BOOLEAN, POSITIVE
 from ._whitening import Whitener
 
+_NEAR_SIGMA_FLOOR = 1.05 * SIGMA_FLOOR  # An average of iterates stays a little above the floor.
 
-@with_shared_docs
-class GaussianBinaryRBM(NumericRBM):
+
+@with_parameters
+class GaussianBinaryRBM(ArrayRBM):
     """An RBM with Gaussian visible units and learned variances (Melchior et al. 2017).
 
     Whitening happens inside: everything goes in and comes out in the user's units, and scores
@@ -53,7 +39,8 @@ class GaussianBinaryRBM(NumericRBM):
     Parameters
     ----------
     n_components : int, default=64
-        The number of hidden units.
+        The number of hidden units. Unless ``whiten`` is None, up to half of them may be nearly
+        linear, so that the features keep what the columns hold.
     principle : {"ml", "sml", "cd", "sm"}, default="ml"
         Maximum likelihood, which ``"sml"`` and ``"cd"`` also name, or score matching, which
         draws no samples and ignores ``sampler``.
@@ -61,7 +48,7 @@ class GaussianBinaryRBM(NumericRBM):
         Contrastive divergence, persistent block Gibbs chains, parallel tempering, persistent
         chains on the hidden units alone, or their enumeration. ``"auto"`` is ``"cd"`` for the
         principle ``"cd"`` and ``"pcd"`` for ``"sml"``; for ``"ml"``, it is ``"exact"`` up to 8
-        hidden units, and ``"collapsed"`` beyond.
+        hidden units, and beyond that ``"collapsed"``, or ``"pcd"`` on a PyTorch device.
     whiten : {"auto", "learned", "zca", "standardize"} or None, default="auto"
         The coordinates in which the visible units are independent given the hidden ones. None
         keeps the columns as they are. ``"learned"`` finds those coordinates in training, which
@@ -69,10 +56,10 @@ class GaussianBinaryRBM(NumericRBM):
 
         ``"auto"`` is ``"standardize"`` for a stream, two-valued columns, over 1,024 columns, or
         under 2 rows per column. It is ``"zca"`` for at least 50 symmetric, heavy-tailed rows per
-        column, such as image patches, and otherwise ``"learned"``. It also makes some of the hidden
-        units nearly linear, so that the features keep what the columns hold. If ``variance``,
-        ``init``, ``learn_visible_bias`` or ``principle="sm"`` is set, it does neither of the last
-        two, and takes ``"zca"`` from 50 rows per column.
+        column, such as image patches, and otherwise ``"learned"``. With another ``variance``,
+        ``learn_visible_bias=False``, ``principle="sm"`` or a start that is made for white rows
+        (``"ica"``, ``"melchior"``, ``"normal"``), it is ``"zca"`` from 50 rows per column, and else
+        ``"standardize"``.
     variance : {"diag", "spherical", "fixed"}, default="diag"
         Learn a standard deviation for each visible unit, learn one for all, or keep them at 1.
         A learned one stops at 0.05 times the data's own.
@@ -80,14 +67,16 @@ class GaussianBinaryRBM(NumericRBM):
         Above 1, the model is a scale mixture: each row is multiplied, about ``scale_center_``, by
         one of this many random scales. That gives heavy tails, and a far better density where rows
         differ in contrast. The other attributes then describe the model at scale 1.
-    init : {"auto", "ica", "random", "melchior", "normal"}, default="auto"
+    init : {"auto", "ica", "random", "indicators", "kmeans", "melchior", "normal"}, default="auto"
         ``"ica"`` puts opposite pairs of units on FastICA's sources. ``"random"`` takes Glorot
-        weights with a fifth of the units on, ``"melchior"`` the same weights with the paper's
-        Eq. 37, and ``"normal"`` small weights and zero biases. In ``fit``, ``"auto"`` is ``"ica"``
-        if the data are whitened, have at most 647 columns, and have at least 40 rows and two hidden
-        units per column. Otherwise it is ``"random"``. Unrotated two-valued columns with a sigma of
-        their own rule ICA out, and each get a hidden unit, up to half of all. A model started from
-        ICA is no evidence that a GRBM finds the sources.
+        weights with a fifth of the units on, and ``"indicators"`` also gives each two-valued column
+        a unit of its own, up to half of all. ``"kmeans"`` gives each of up to 8 clusters a hidden
+        state. ``"melchior"`` takes Glorot weights with the paper's Eq. 37, and ``"normal"`` small
+        weights and zero biases.
+        In ``fit``, ``"auto"`` is ``"indicators"`` for unrotated two-valued columns with a sigma of
+        their own; ``"kmeans"`` for at most 32 units and tight, far clusters; ``"ica"`` for white
+        rows of at most 647 columns, with at least 40 rows and two hidden units per column; and
+        otherwise ``"random"``. A model started from ICA is no evidence that a GRBM finds sources.
     tau : float, default=0.01
         For ``init="melchior"``: the weight of each one-unit mixture component beside the all-off
         one.
@@ -131,79 +120,19 @@ class GaussianBinaryRBM(NumericRBM):
     True
     """
 
-    _rules: ClassVar[dict[str, Rule]] = {
-        **rules_for(GaussianUnits),
-        "whiten": ("auto", "learned", "zca", "standardize", None),
-        "variance": ("diag", "spherical", "fixed"),
-        "n_scales": N_SCALES,
-        "init": ("auto", "ica", "random", "melchior", "normal"),
-        "tau": (POSITIVE,),
-        "sigma_rate": (POSITIVE,),
-        "learn_visible_bias": BOOLEAN,
-        "scaled_weights": BOOLEAN,
-    }
-    _min_rows = 2
+    _kind, _min_rows = "gaussian", 2
 
-    sigma_: np.ndarray
-    scales_: np.ndarray
-    scale_weights_: np.ndarray
-
-    _whiten_method: str | None = None
-    """``whiten``, with "auto" resolved."""
-    _whitening: Whitening
-    """The data map. Even with ``whiten=None`` it centres and scales, for float32's sake."""
-    _decorrelation: np.ndarray | None = None
-    """For ``whiten="learned"``: what ``whitener_`` does after the data map."""
-    _moments: Moments | None = None
-    """Of the first fit's rows and all streamed since. None after ``from_parameters``."""
-    _has_two_valued_columns = False
-    _discrete_columns: np.ndarray = np.empty(0, int)
-    """The indices of the columns that are two-valued or mostly constant."""
-
-    def __init__(
-        self,
-        n_components: int = 64,
-        *,
-        principle: str = "ml",
-        sampler: str = "auto",
-        whiten: str | None = "auto",
-        variance: str = "diag",
-        n_scales: int = 1,
-        init: str = "auto",
-        tau: float = 0.01,
-        sigma_rate: float = 0.3,
-        learn_visible_bias: bool = True,
-        scaled_weights: bool = True,
-        n_gibbs_steps: int = 1,
-        n_chains: int | str = "auto",
-        n_temperatures: int = 10,
-        balance_modes: bool | str = "auto",
-        learning_rate: float | str = "auto",
-        learning_rate_schedule: str = "cooldown",
-        optimizer: str = "adam",
-        momentum: float = 0.0,
-        weight_decay: float | str = "auto",
-        batch_size: int = 100,
-        max_iter: int | str = "auto",
-        shuffle: bool = True,
-        centering: bool = True,
-        averaging: bool = True,
-        max_update_norm: float | None = None,
-        n_init: int = 1,
-        early_stopping: bool | str = "auto",
-        validation_fraction: float = 0.15,
-        n_iter_no_change: int = 3,
-        warm_start: bool = False,
-        partition: str = "auto",
-        ais_chains: int = 100,
-        ais_steps: int | str = "auto",
-        ais_tol: float | str = "auto",
-        device: str = "cpu",
-        n_jobs: int | None = None,
-        verbose: int = 0,
-        random_state: Any = None,
-    ) -> None:
-        store_arguments(self, locals())
+    principle: str = parameter("ml", *LIKELIHOOD_PRINCIPLES, "sm")
+    whiten: str | None = parameter("auto", "auto", "learned", "zca", "standardize", None)
+    variance: str = parameter("diag", "diag", "spherical", "fixed")
+    n_scales: int = parameter(1, N_SCALES)
+    init: str = parameter(
+        "auto", "auto", "ica", "random", "indicators", "kmeans", "melchior", "normal"
+    )
+    tau: float = parameter(0.01, POSITIVE)
+    sigma_rate: float = parameter(0.3, POSITIVE)
+    learn_visible_bias: bool = parameter(True, *BOOLEAN)
+    scaled_weights: bool = parameter(True, *BOOLEAN)
 
     @classmethod
     def from_parameters(
@@ -245,221 +174,134 @@ class GaussianBinaryRBM(NumericRBM):
             raise ValueError("Known parameters are in the user's units, so whiten must be None.")
         if params.get("n_scales", 1) != 1:
             raise ValueError("Known parameters describe one scale, so n_scales must be 1.")
-        # The data map takes up the mean and sigma, which leaves standard units.
-        units = GaussianUnits.standard(n_visible)
-        rbm = RBM(units, (filters * scale).T, hidden_bias + filters @ mean)
-        return cls._from_rbm(rbm, params, _whitening=Whitening(mean, scale, np.arange(n_visible)))
-
-    def _data_map(self) -> Whitening:
-        return self._whitening
+        # The whitening takes up the mean and sigma, which leaves standard units.
+        layer = Layer.of(GaussianBlock.standard(n_visible))
+        rbm = RBM(layer, (filters * scale).T, hidden_bias + filters @ mean)
+        return cls._from_rbm(rbm, params, columns=Whitening(mean, scale, np.arange(n_visible)))
 
     @property
     def scale_center_(self) -> np.ndarray:
         """The point from which rows are scaled."""
         check_is_fitted(self)
-        return self._whitening.mean.copy()
+        return self._columns.mean.copy()
 
-    def _model_arrays(self) -> list[np.ndarray]:
-        scales = [self.scales_, self.scale_weights_] if len(self.scales_) > 1 else []
-        return [*super()._model_arrays(), self.sigma_, *scales]
+    @property
+    def _columns(self) -> Whitening:
+        """Even with ``whiten=None`` it centres and scales, for float32's sake."""
+        return cast(Whitening, self._state.columns)
 
-    def _training_set(
-        self, X: Matrix, weights: np.ndarray | None, *, reset: bool, streaming: bool
-    ) -> TrainingSet:
-        has_scales = self.n_scales > 1
-        if reset:
-            self._examine_columns(X, weights, streaming=streaming)
-        self._check_structure(reset=reset)
-        if reset:
-            self._moments = first_moments(X, weights, self._whiten_method, has_scales=has_scales)
-            self._whitening = training_map(self._moments, self._whiten_method, self.variance)
-            if not streaming and (self._whiten_method or self.variance == "diag"):
-                column_warnings.warn_of_constant_columns(self, self._moments.std)
-        elif streaming and self._moments is not None:
-            self._follow_stream(updated_moments(self._moments, X, has_scales=has_scales))
-        n_visible = len(self._whitening.columns)
-        rows = Rows.of(X, self._whitening.forward, weights)
-        data = TrainingSet(rows, np.zeros(n_visible), GaussianUnits.standard(n_visible))
-        if self._whiten_method == "learned":
-            data = replace(data, covariance=self._covariance())
-        if not reset:
-            return data
-        if self._has_linear_units() and not streaming:
-            n_reserved = linear_units.n_reserved(data, int(self.n_components))
-            data = replace(data, n_reserved_units=n_reserved)
-        return with_starting_noise(
-            data,
-            self._n_trained(data),
-            int(self.n_scales),
-            streaming=streaming,
-            attends_to_modes=attends_to_modes(self),
-        )
+    # Training
 
     def _continuous_columns(self) -> np.ndarray:
         return np.arange(self.n_features_in_)
 
-    def _known_spread(self) -> column_warnings.Spread | None:
-        return None if self._moments is None else column_warnings.spread_of(self._moments)
+    def _layer(self, rows: Matrix, weights: np.ndarray | None, is_new: bool) -> Layer:
+        return Layer.of(GaussianBlock.standard(rows.shape[1]))
 
-    def _check_structure(self, *, reset: bool) -> None:
-        """Refuse parameters that contradict each other, or the model that training goes on from."""
-        remedy = "Call fit with warm_start=False to train a new model."
-        if self.whiten not in ("auto", self._whiten_method):
-            raise ValueError(
-                f"whiten={self.whiten!r}, but the fitted model has {self._whiten_method!r}. "
-                f"{remedy}"
+    def _training_set(self, plan: Plan, data: Profile) -> TrainingSet:
+        for name, value in ("whiten", plan.whiten), ("init", plan.init):
+            if value in ("learned", "indicators", "kmeans") and plan.variance != "diag":
+                raise ValueError(
+                    f"{name}={value!r} learns the noise in every direction, which variance="
+                    f"{plan.variance!r} forbids. Use variance='diag', or {name}='auto'."
+                )
+        state = self._state
+        if data.is_new:
+            state.moments = Moments.empty(
+                data.rows.shape[1], full=plan.whiten in ("zca", "learned")
             )
-        if not reset and self.n_scales != len(self.scales_):
-            raise ValueError(
-                f"n_scales={self.n_scales}, but the fitted model has {len(self.scales_)}. {remedy}"
-            )
-        if self._whiten_method == "learned" and self.variance != "diag":
-            raise ValueError(
-                "whiten='learned' learns the noise in every direction, which "
-                f"variance={self.variance!r} forbids. Use variance='diag', or whiten='zca'."
-            )
+        if state.moments and (data.is_new or data.is_stream):
+            self._follow(state.moments, plan, data)
+        n_visible = len(self._columns.columns)
+        rows = Rows.of(data.rows, self._columns.encode, data.weights)
+        layer = Layer.of(GaussianBlock.standard(n_visible))
+        return TrainingSet(rows, np.zeros(n_visible), layer, covariance=self._covariance())
 
-    def _follow_stream(self, moments: Moments) -> None:
-        """Move the data map to the stream's new moments."""
-        old, old_columns = self._state.training, self._whitening.columns
-        self._moments = moments
-        self._whitening = training_map(moments, self._whiten_method, self.variance, old_columns)
-        if old and not np.array_equal(old_columns, new_columns := self._whitening.columns):
-            # The set of varying columns has changed.
-            rbm = gaussian.with_columns(old.rbm, old_columns, new_columns)
-            self._state.training = old.restarted(rbm)
-
-    def _covariance(self) -> np.ndarray:
-        return self._whitening.covariance(cast(Moments, self._moments))
-
-    def _examine_columns(self, X: Matrix, weights: np.ndarray | None, *, streaming: bool) -> None:
-        """Find the columns that are not continuous, and resolve ``whiten="auto"``."""
-        sample = dense(X[columns.sample_positions(X.shape[0], X.shape[1], weights)])
-        two_valued = columns.two_valued(chunks(X), weights).columns
-        self._has_two_valued_columns = bool(len(two_valued))
-        self._discrete_columns = np.union1d(
-            two_valued, np.flatnonzero(columns.mostly_constant(sample))
-        )
-        if self.whiten != "auto":
-            self._whiten_method = self.whiten
-        elif streaming or self._has_two_valued_columns:
-            self._whiten_method = "standardize"
+    def _follow(self, old: Moments, plan: Plan, data: Profile) -> None:
+        """Include the rows in the moments, and move the whitening and the model to those."""
+        state, before = self._state, None if data.is_new else self._columns.columns
+        if plan.n_scales > 1:
+            state.moments = moments_at_scale_one(old, data.rows, data.weights)
         else:
-            self._whiten_method = automatic_whitening(
-                sample,
-                self._state.n_effective_rows,
-                may_learn=self._leaves_noise_open(),
-                attends_to_modes=attends_to_modes(self),
-            )
+            state.moments = old.updated(chunks(data.rows), weights=data.weights)
+        state.columns = whitening_for(state.moments, plan.whiten, plan.variance, before)
+        if not data.is_stream and (plan.whiten or plan.variance == "diag"):
+            warn_of_constant_columns(self, state.moments.std)
+        now, is_full = self._columns.columns, plan.whiten == "learned"
+        if state.training and before is not None and not np.array_equal(before, now):
+            rbm = with_columns(state.training.rbm, before, now, has_full_noise=is_full)
+            state.training = state.training.restarted(rbm)
 
-    def _leaves_noise_open(self) -> bool:
-        """Return whether ``fit`` may choose the form of the noise, and put it to its own use."""
-        is_free = self.variance == "diag" and self.learn_visible_bias and self.principle != "sm"
-        return is_free and self.whiten == "auto" and self.init == "auto"
+    def _covariance(self) -> np.ndarray | None:
+        """Return that of the visible values, if the noise covariance is full."""
+        moments, is_full = self._state.moments, self._state.whiten == "learned"
+        return self._columns.covariance(moments) if moments and is_full else None
 
-    def _has_linear_units(self) -> bool:
-        return self._leaves_noise_open() and self.n_scales == 1
+    def _check_columns(self, data: Profile) -> None:
+        sigma = np.exp(self._get_rbm().visible.gaussian.log_sigma)
+        floored = self._columns.columns[sigma < _NEAR_SIGMA_FLOOR]
+        if self.variance == "diag":
+            discrete = data.two_valued_columns, np.flatnonzero(mostly_constant(data.sample))
+            floored = np.union1d(floored, np.hstack(discrete))
+        warn_of_floored_columns(self, floored)
 
-    def _finished(self, result: TrainingResult, data: TrainingSet) -> RBM:
-        if not self._has_linear_units():
-            return result.rbm
-        backend, seed = result.settings.backend, result.state.seed
-        return linear_units.filled_up(backend, result.rbm, data, int(self.n_components), seed)
+    # The public attributes
 
-    def _own_settings(self, *, streaming: bool) -> dict[str, Any]:
-        scaled = "centered_quadratic" if self.centering and self.learn_visible_bias else "plain"
-        is_new = not (streaming or self._state.training)
-        reaches_end = self.max_iter == "auto" or self.early_stopping in ("auto", False)
-        return {
-            "parametrization": scaled if self.scaled_weights else "unscaled",
-            "visible_bias_rate": float(self.learn_visible_bias),
-            "dispersion_rate": 0.0 if self.variance == "fixed" else float(self.sigma_rate),
-            "shared_dispersion": self.variance == "spherical",
-            "full_noise_from": full_noise_from(self.whiten) if is_new and reaches_end else 0.0,
-        }
-
-    def _initial_rbm(self, settings: Settings, data: TrainingSet, seed: int) -> RBM:
-        rng = np.random.default_rng(seed)
-        n_visible, n_hidden = len(data.mean), self._n_trained(data)
-        if self.init == "normal":
-            return gaussian.normal_init(n_visible, n_hidden, rng)
-        if self.init == "melchior":
-            return gaussian.melchior_init(n_visible, n_hidden, self.tau, rng)
-        is_auto = self.init == "auto" and not settings.streaming
-        has_column_sigmas = self._whiten_method != "zca" and self.variance == "diag"
-        if is_auto and self._has_two_valued_columns and has_column_sigmas:
-            rbm = data.units.initial_rbm(data.mean, n_hidden, rng)
-            return gaussian.with_indicator_units(rbm, data.two_valued())
-        if self.init == "ica" or (is_auto and suits_ica(data, n_hidden)):
-            rbm = ica_init(settings, data, n_hidden, rotation_for_init, rng)
-        else:
-            rbm = data.units.initial_rbm(data.mean, n_hidden, rng)
-        if self.variance == "fixed":
-            return replace(rbm, visible=GaussianUnits(rbm.visible.bias, np.zeros(n_visible)))
-        return rbm
-
-    def _may_start_on_clusters(self) -> bool:
-        is_free = self.init == "auto" and self.variance == "diag" and self.learn_visible_bias
-        is_free &= self.n_scales == 1
-        return is_free and not self._has_two_valued_columns and super()._may_start_on_clusters()
+    def _model_arrays(self) -> list[np.ndarray]:
+        scales = [self.scales_, self.scale_weights_] if self._has_scales else []
+        return [*super()._model_arrays(), self.sigma_, *scales]
 
     def _public_whitening(self) -> Whitening:
         """Return the map to the coordinates of ``sigma_``."""
-        whitening, matrix = self._whitening, self._decorrelation
-        return whitening if matrix is None else whitening.followed_by(matrix)
+        matrix = self._state.decorrelation
+        return self._columns if matrix is None else self._columns.followed_by(matrix)
 
     def _get_rbm(self) -> RBM:
         whitening, sigma = self._public_whitening(), self.sigma_
-        if self._whiten_method is None:
+        if self._state.whiten is None:
             sigma = (sigma / whitening.scale)[whitening.columns]
-        bias = whitening.forward(self.intercept_visible_[None])[0] / sigma
+        bias = whitening.encode(self.intercept_visible_[None])[0] / sigma
+        noise = np.log(sigma), self._state.decorrelation, self.scales_, self.scale_weights_
         return RBM(
-            GaussianUnits(bias, np.log(sigma), decorrelation=self._decorrelation),
+            Layer.of(GaussianBlock(bias, *noise)),
             (whitening.filters_forward(self.components_) * sigma).T,
             self.intercept_hidden_ + self.components_ @ whitening.mean,
-            ScaleMixture(self.scales_, self.scale_weights_) if len(self.scales_) > 1 else None,
         )
 
     def _set_rbm(self, rbm: RBM) -> None:
-        """The RBM sees ``v = whitening.forward(x) / sigma``. Fold that map into the attributes."""
-        if rbm.visible.decorrelation is not None:
-            rbm = gaussian.with_white_decorrelation(rbm, self._covariance())
-        self._decorrelation = rbm.visible.decorrelation
-        whitening, sigma = self._public_whitening(), np.exp(rbm.visible.dispersion)
+        """The RBM sees ``v = whitening.encode(x) / sigma``. Fold that map into the attributes."""
+        if (covariance := self._covariance()) is not None:
+            rbm = with_white_decorrelation(rbm, covariance)
+        block, whiten = rbm.visible.gaussian, self._state.whiten
+        self._state.decorrelation = block.decorrelation
+        whitening, sigma = self._public_whitening(), np.exp(block.log_sigma)
         self.components_ = np.ascontiguousarray(whitening.filters_backward(rbm.weights.T / sigma))
         self.intercept_hidden_ = rbm.hidden_bias - self.components_ @ whitening.mean
-        self.intercept_visible_ = whitening.backward(rbm.visible.bias[None] * sigma)[0]
-        self.scales_, self.scale_weights_ = map(np.array, rbm.scales or ONE_SCALE)
-        if self._whiten_method is None:  # Every column gets a sigma, in the user's units.
+        self.intercept_visible_ = whitening.decode(block.bias[None] * sigma)[0]
+        self.scales_, self.scale_weights_ = block.scales.copy(), block.scale_weights.copy()
+        if whiten is None:  # Every column gets a sigma, in the user's units.
             self.whitener_, self.sigma_ = None, whitening.scale * np.sqrt(VARIANCE_FLOOR)
             self.sigma_[whitening.columns] = whitening.scale[whitening.columns] * sigma
             return
-        method = "zca" if self._whiten_method == "learned" else self._whiten_method
-        self.whitener_, self.sigma_ = Whitener(method)._set_whitening(whitening), sigma
+        whitener = Whitener("zca" if whiten == "learned" else whiten)._set_whitening(whitening)
         if hasattr(self, "feature_names_in_"):
-            self.whitener_.feature_names_in_ = self.feature_names_in_
+            whitener.feature_names_in_ = self.feature_names_in_
+        self.whitener_, self.sigma_ = whitener, sigma
 
-    def _has_one_scale(self) -> bool:
-        return len(self.scales_) == 1
-
-    def _sparse_visible_energy(self) -> SparseFunction | None:
-        whitening = self._public_whitening()
-        if whitening.matrix is not None or not self._has_one_scale():
+    def _sparse_energy(self) -> SparseFunction | None:
+        """Expand ``|x / sigma - center|**2 / 2``, for a whitening that does not mix columns."""
+        whitening, block = self._public_whitening(), self._get_rbm().visible.gaussian
+        if whitening.matrix is not None or self._has_scales:
             return None
-        return sparse_energy(whitening, self._get_rbm().visible)
+        sigma = whitening.scale * np.sqrt(VARIANCE_FLOOR)
+        sigma[whitening.columns] = whitening.scale[whitening.columns] * np.exp(block.log_sigma)
+        center = whitening.mean / sigma
+        center[whitening.columns] += block.bias
 
-    def _encoder(self) -> RowFunction:
-        if self._has_one_scale():
-            return super()._encoder()
-        rbm = self._get_rbm()
-        return lambda rows: rbm.hidden_mean(self._whitening.forward(rows))
+        def energy(rows: Matrix) -> np.ndarray:
+            states = rows.multiply(1 / sigma)
+            return (
+                states.power(2) @ np.full(len(sigma), 0.5) - states @ center + center @ center / 2
+            )
 
-    def _check_fit(self, data: TrainingSet) -> None:
-        super()._check_fit(data)
-        floored = self._whitening.columns[is_at_floor(self._get_rbm().visible.dispersion)]
-        if self.variance == "diag":
-            floored = np.union1d(floored, self._discrete_columns)
-        column_warnings.warn_of_floored_columns(self, floored)
-
-    def _check_scored(self, rows: Matrix, scores: np.ndarray) -> None:
-        column_warnings.warn_of_rows_off_the_span(self, self._whitening, rows, scores)
+        return energy

@@ -1,60 +1,29 @@
 """FastICA as a density model."""
 
-import warnings
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.decomposition import FastICA
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
-from ._core.data.moments import Moments
-from ._core.data.rows import Matrix, RowFunction, chunks, map_rows
-from ._core.data.whitening import Whitening, fit_leading_whitening
-from ._estimator import column_warnings, validation
-from ._estimator.arrays import check_rows, check_transformed
+from . import _validation as validation
+from ._columns.whitening import Whitening, fit_leading_whitening
+from ._data.moments import Moments
+from ._data.rows import Matrix, RowFunction, finite_scores, map_rows
+from ._estimator import diagnostics
 from ._estimator.callbacks import reports_to_callbacks
-from ._estimator.failures import all_or_nothing
-from ._estimator.scoring import score_rows
-from ._estimator.transformer import Transformer
-from ._estimator.validation import COUNT, POSITIVE, Rule, check_parameters
+from ._estimator.inputs import check_rows, check_transformed, column_names
+from ._estimator.transformer import Transformer, all_or_nothing
+from ._training.starts.ica import fastica_rotation
+from ._validation import COUNT, POSITIVE, Rule, check_parameters
 
 _FINEST_FLOAT32_TOLERANCE = 1e-5  # FastICA may never reach a smaller `tol` in float32.
-_MAX_SINGULAR_VALUE_ERROR = 0.01  # Those of a rotation are 1; rounding alone moves them far less.
 
 
 def whitened(X: Matrix, moments: Moments, n_leading: int | None) -> tuple[Whitening, np.ndarray]:
     """Fit the ZCA map that every model uses, and return it with the white rows (n_rows, rank)."""
     whitening = fit_leading_whitening(moments, "zca", n_leading)
-    return whitening, map_rows(whitening.forward, X, np.float64)
-
-
-def _fastica_rotation(white: np.ndarray, **options: Any) -> tuple[np.ndarray, int]:
-    """Run FastICA on white rows, and return its rotation (rank, rank) and its iterations.
-
-    On few rows with nearly Gaussian sources its iterate can become singular in float32, which
-    gives huge or NaN filters and no warning. It is then run again in float64.
-    """
-    ica = FastICA(whiten=False, **options)
-    try:
-        with np.errstate(all="ignore"):
-            left, lengths, right = np.linalg.svd(ica.fit(white).components_.astype(np.float64))
-        if white.dtype == np.float64 or np.abs(lengths - 1).max() < _MAX_SINGULAR_VALUE_ERROR:
-            # The nearest rotation in float64, so that it adds exactly nothing to a Jacobian.
-            return left @ right, int(ica.n_iter_)
-    except ValueError:  # NaN has reached LAPACK.
-        if white.dtype == np.float64:
-            raise
-    return _fastica_rotation(white.astype(np.float64), **options)
-
-
-def rotation_for_init(white: np.ndarray, seed: int) -> np.ndarray:
-    """Return FastICA's rotation for starting an RBM, whether or not it has converged."""
-    with warnings.catch_warnings():
-        # Nearly Gaussian sources never converge, and training continues from here anyway.
-        warnings.simplefilter("ignore", ConvergenceWarning)
-        return _fastica_rotation(white, random_state=seed)[0]
+    return whitening, map_rows(whitening.encode, X, np.float64)
 
 
 def standard_normal(white: np.ndarray) -> np.ndarray:
@@ -66,10 +35,10 @@ def scores_in_user_units(log_density: RowFunction, whitening: Whitening, X: Matr
     """Score the rows of X over all their columns, given a log-density of white rows."""
 
     def on_chunk(rows: np.ndarray) -> np.ndarray:
-        white = whitening.forward(rows)
-        return log_density(white) - whitening.residual_energy(rows, white) - whitening.log_volume()
+        white = whitening.encode(rows)
+        return log_density(white) + whitening.log_jacobian(rows, white) - whitening.log_volume()
 
-    return score_rows(on_chunk, X, pad=False)
+    return finite_scores(lambda: map_rows(on_chunk, X, np.float64))
 
 
 class ICADensity(Transformer):
@@ -165,16 +134,16 @@ class ICADensity(Transformer):
         check_parameters(self, self._rules)
         seed = validation.draw_seed(self.random_state)
         rows = check_rows(self, X, reset=True, min_rows=2)
-        moments = Moments.of(chunks(rows), rows.shape[1], full=True)
-        column_warnings.warn_of_far_rows(self, rows)
-        column_warnings.warn_of_constant_columns(self, moments.std)
+        moments = Moments.of(rows)
+        diagnostics.warn_of_far_rows(self, rows)
+        diagnostics.warn_of_constant_columns(self, moments.std)
         whitening, white = whitened(rows, moments, self.n_components)
         n_sources = validation.limit_to_rank(self.n_components, white.shape[1])
         rotation, self.n_iter_ = self._unmix(white[:, :n_sources], seed)
         self._rotation = np.pad(rotation, ((0, 0), (0, white.shape[1] - n_sources)))
         self._whitening, self.mean_ = whitening, whitening.mean
         self.components_ = whitening.filters_backward(self._rotation)
-        self.mixing_ = whitening.linear_part().backward(self._rotation).T
+        self.mixing_ = whitening.linear_part().decode(self._rotation).T
         self.laplace_scale_ = np.abs(white @ self._rotation.T).mean(axis=0)
         self._n_features_out = len(self._rotation)
         return self
@@ -183,7 +152,7 @@ class ICADensity(Transformer):
         if not white.size:
             return np.empty((0, 0)), 0
         rows = white.astype(np.float32) if self.tol >= _FINEST_FLOAT32_TOLERANCE else white
-        return _fastica_rotation(rows, max_iter=self.max_iter, tol=self.tol, random_state=seed)
+        return fastica_rotation(rows, max_iter=self.max_iter, tol=self.tol, random_state=seed)
 
     def transform(self, X: ArrayLike) -> np.ndarray:
         """Compute the sources, which have unit variance on the training rows.
@@ -244,7 +213,7 @@ class ICADensity(Transformer):
         check_parameters(self, self._rules)
         rows = check_rows(self, X, reset=False)
         scores = scores_in_user_units(self._white_log_density, self._whitening, rows)
-        column_warnings.warn_of_rows_off_the_span(self, self._whitening, rows, scores)
+        self._whitening.check_scored(rows, scores, column_names(self))
         return scores
 
     def score(self, X: ArrayLike, y: Any = None) -> float:

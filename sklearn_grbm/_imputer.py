@@ -7,8 +7,8 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from ._estimator.callbacks import CallbackSupportMixin, passing_callbacks_to, reports_to_callbacks
-from ._estimator.validation import BOOLEAN, Instance, check_parameters
 from ._mixed import MixedRBM
+from ._validation import BOOLEAN, Instance, check_parameters
 
 _RULES = {"estimator": (None, Instance(MixedRBM, "a MixedRBM")), "sample_posterior": BOOLEAN}
 

@@ -3,6 +3,11 @@
 import sys
 import warnings
 from types import FrameType
+from typing import Any
+
+import numpy as np
+
+_MAX_NAMED = 10  # Rows or columns in one message.
 
 
 class LikelihoodWarning(UserWarning):
@@ -16,3 +21,10 @@ def warn(message: str, category: type[Warning] = UserWarning) -> None:
     while frame and frame.f_globals.get("__name__", "").startswith(("sklearn_grbm.", "sklearn.")):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, category, stacklevel=level)
+
+
+def listed(names: list[Any] | np.ndarray) -> str:
+    """Return the first few names or indices, for a message."""
+    first = names[:_MAX_NAMED].tolist() if isinstance(names, np.ndarray) else names[:_MAX_NAMED]
+    shown = ", ".join(map(repr, first))
+    return shown + (f" and {len(names) - _MAX_NAMED:,} more" if len(names) > _MAX_NAMED else "")

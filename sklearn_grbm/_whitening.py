@@ -6,15 +6,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
-from ._core.data.moments import Moments
-from ._core.data.rows import chunks, map_rows
-from ._core.data.whitening import Whitening, fit_leading_whitening
-from ._estimator.arrays import check_rows, check_transformed
+from ._columns.whitening import Whitening, fit_leading_whitening
+from ._data.moments import Moments
+from ._data.rows import map_rows
 from ._estimator.callbacks import reports_to_callbacks
-from ._estimator.column_warnings import warn_of_far_rows
-from ._estimator.failures import all_or_nothing
-from ._estimator.transformer import Transformer
-from ._estimator.validation import COUNT, check_parameters, limit_to_rank
+from ._estimator.diagnostics import warn_of_far_rows
+from ._estimator.inputs import check_rows, check_transformed
+from ._estimator.transformer import Transformer, all_or_nothing
+from ._validation import COUNT, check_parameters, limit_to_rank
 
 
 class Whitener(Transformer):
@@ -76,7 +75,7 @@ class Whitener(Transformer):
             )
         X = check_rows(self, X, reset=True, min_rows=2)
         warn_of_far_rows(self, X)
-        moments = Moments.of(chunks(X), X.shape[1], full=self.method != "standardize")
+        moments = Moments.of(X, full=self.method != "standardize")
         whitening = fit_leading_whitening(moments, self.method, self.n_components)
         return self._set_whitening(whitening)
 
@@ -87,7 +86,7 @@ class Whitener(Transformer):
         self.rank_ = self._n_features_out = limit_to_rank(self.n_components, rank)
         if self.rank_ < rank:
             dropped = np.eye(rank)[self.rank_ :]
-            stds = np.hypot.reduce(whitening.linear_part().backward(dropped), axis=1, initial=0)
+            stds = np.hypot.reduce(whitening.linear_part().decode(dropped), axis=1, initial=0)
             self.log_det_ += float(np.log(stds).sum())
         return self
 
@@ -101,11 +100,11 @@ class Whitener(Transformer):
         """Whiten the rows of ``X``, giving an array of shape (n_samples, rank_)."""
         check_is_fitted(self)
         rows = check_rows(self, X, reset=False)
-        return map_rows(lambda chunk: self._whitening.forward(chunk)[:, : self.rank_], rows)
+        return map_rows(lambda chunk: self._whitening.encode(chunk)[:, : self.rank_], rows)
 
     def inverse_transform(self, X: ArrayLike) -> np.ndarray:
         """Map whitened rows, of shape (n_samples, rank_), back to the original columns."""
         check_is_fitted(self)
         white = check_transformed(X, self.rank_, "directions")
         padding = (0, 0), (0, len(self._whitening.columns) - self.rank_)  # For dropped components.
-        return map_rows(lambda chunk: self._whitening.backward(np.pad(chunk, padding)), white)
+        return map_rows(lambda chunk: self._whitening.decode(np.pad(chunk, padding)), white)

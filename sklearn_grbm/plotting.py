@@ -14,10 +14,9 @@ from numpy.typing import ArrayLike
 from sklearn.utils import Bunch
 from sklearn.utils.validation import check_is_fitted
 
-from ._estimator.arrays import check_matrix
-from ._estimator.numeric import NumericRBM
-from ._estimator.validation import check_value
-from ._images import as_images
+from ._estimator.array_rbm import ArrayRBM
+from ._estimator.inputs import as_images, check_matrix
+from ._validation import check_value
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -176,7 +175,7 @@ def plot_learning_curve(
 
 def _arrows(model: Any) -> tuple[np.ndarray, np.ndarray] | None:
     """Where a model's weight vectors start, and the vectors, in the user's units."""
-    if isinstance(model, NumericRBM):
+    if isinstance(model, ArrayRBM):
         tips = model.inverse_transform(np.eye(len(model.components_)))
         return model.intercept_visible_, tips - model.intercept_visible_
     return (model.mean_, model.mixing_.T) if hasattr(model, "mixing_") else None

@@ -29,6 +29,6 @@ def estimator(request):
 @pytest.fixture
 def in_groups(monkeypatch):
     """Make collapsed chains sweep their units in groups, as they do in a large model."""
-    monkeypatch.setattr("sklearn_grbm._core.samplers.collapsed.MAX_COUPLED_IN_TRAINING", 0)
-    monkeypatch.setattr("sklearn_grbm._core.partition.annealing.MAX_COUPLED_IN_ANNEALING", 0)
-    monkeypatch.setattr("sklearn_grbm._core.samplers.collapsed_chains._GROUP_SIZE", 3)
+    monkeypatch.setattr("sklearn_grbm._training.samplers.MAX_COUPLED_IN_TRAINING", 0)
+    monkeypatch.setattr("sklearn_grbm._inference.annealer.MAX_COUPLED_IN_ANNEALING", 0)
+    monkeypatch.setattr("sklearn_grbm._inference.collapsed._GROUP_SIZE", 3)

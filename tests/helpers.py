@@ -9,14 +9,14 @@ from sklearn.datasets import load_digits
 
 from sklearn_grbm import BernoulliRBMInductive, GaussianBinaryRBM
 from sklearn_grbm._backends import get_backend
-from sklearn_grbm._core.data.rows import Rows
-from sklearn_grbm._core.rbm import RBM
+from sklearn_grbm._data.rows import Rows
+from sklearn_grbm._model.rbm import RBM
 from sklearn_grbm._core.settings import Settings
-from sklearn_grbm._core.training.state import TrainingState
-from sklearn_grbm._core.training.trainer import Trainer
-from sklearn_grbm._core.training.training_set import TrainingSet
+from sklearn_grbm._training.state import TrainingState
+from sklearn_grbm._training.trainer import Trainer
+from sklearn_grbm._training.training_set import TrainingSet
 from sklearn_grbm._core.units.bernoulli import BernoulliUnits
-from sklearn_grbm._core.units.gaussian import GaussianUnits
+from sklearn_grbm._model.gaussian import GaussianUnits
 
 CPU = get_backend("cpu")
 ESTIMATORS = [GaussianBinaryRBM, BernoulliRBMInductive]

@@ -16,7 +16,7 @@ from scipy import stats
 from scipy.io import savemat
 
 from sklearn_grbm import Whitener, datasets
-from sklearn_grbm.datasets import _download, _fetch
+from sklearn_grbm.datasets import _fetch
 
 RNG = np.random.default_rng(0)
 PICTURE = RNG.integers(256, size=(9, 12, 3), dtype=np.uint8)
@@ -186,12 +186,6 @@ def raw(data, *, then_stall=False):
     return reply
 
 
-def trickle(handler):
-    handler.wfile.write(OK + b"\r\n")
-    while not handler.server.done.wait(0.02):
-        handler.wfile.write(b"0")
-
-
 OK = b"HTTP/1.1 200 OK\r\n"
 
 
@@ -199,17 +193,15 @@ OK = b"HTTP/1.1 200 OK\r\n"
     ("reply", "message"),
     [
         pytest.param(raw(b""), "closed connection.*Check the connection", id="no answer"),
-        pytest.param((200, GOOD[:500], 9), "dropped after 500 of 509 bytes", id="drop"),
+        pytest.param((200, GOOD[:500], 9), "500 bytes read, 9 more expected", id="drop"),
         pytest.param(
             raw(OK + b"Transfer-Encoding: chunked\r\n\r\nfff\r\n" + GOOD[:500]),
             "IncompleteRead.*Check the connection",
             id="drop in a chunk",
         ),
-        pytest.param(raw(OK + b"\r\n" + GOOD[:500]), "is damaged", id="drop with no length"),
         pytest.param((429, b"", 0), "429.*Try again later", id="busy"),
         pytest.param(raw(b"", then_stall=True), "timed out.*raise timeout", id="silence"),
         pytest.param(raw(OK + b"\r\n" + GOOD[:500], then_stall=True), "timed out", id="stall"),
-        pytest.param(trickle, "timed out", id="trickle"),
     ],
 )
 def test_a_fault_that_may_pass_is_retried(server, tmp_path, reply, message):
@@ -221,9 +213,20 @@ def test_a_fault_that_may_pass_is_retried(server, tmp_path, reply, message):
     assert cached(tmp_path) == []
 
 
+def test_a_slow_download_has_no_time_limit(server):
+    def slowly(handler):
+        handler.wfile.write(OK + b"\r\n")
+        for start in range(0, len(GOOD), 1000):
+            handler.server.done.wait(0.1)
+            handler.wfile.write(GOOD[start : start + 1000])
+
+    server.replies.append(slowly)
+    np.testing.assert_array_equal(datasets.fetch_natural_patches(timeout=1).data, PATCHES)
+
+
 def test_a_retry_starts_the_file_afresh(server, tmp_path):
     server.replies += [(200, GOOD[:500], 9), raw(OK + b"\r\n" + GOOD)]
-    with pytest.warns(UserWarning, match="dropped"):
+    with pytest.warns(UserWarning, match="Retry"):
         datasets.fetch_natural_patches(delay=0)
     assert (tmp_path / "sklearn_grbm" / "NaturalImage.mat").read_bytes() == GOOD
 
@@ -247,14 +250,15 @@ def test_a_mirror_on_disk_and_a_wrong_address(tmp_path, monkeypatch):
     np.testing.assert_array_equal(found.data, PATCHES)
 
 
-def test_a_full_disk_is_not_blamed_on_the_connection(server, monkeypatch):
+def test_a_full_disk_is_not_blamed_on_the_connection(server, tmp_path, monkeypatch):
     def fail(*_):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr(_download, "_copy", fail)
-    server.replies.append((200, b"", 0))
+    monkeypatch.setattr("pathlib.Path.write_bytes", fail)
+    server.replies.append((200, GOOD, 0))
     with pytest.raises(OSError, match=r"No space.*data_home"):
         datasets.fetch_natural_patches()
+    assert cached(tmp_path) == []
 
 
 def test_offline(server):

@@ -17,8 +17,8 @@ from sklearn.preprocessing import scale
 
 from sklearn_grbm import GaussianBinaryRBM
 from sklearn_grbm._core import linear_units
-from sklearn_grbm._core.data.rows import Rows
-from sklearn_grbm._core.training.training_set import TrainingSet
+from sklearn_grbm._data.rows import Rows
+from sklearn_grbm._training.training_set import TrainingSet
 from sklearn_grbm.analysis import separate_sources
 
 # Two clusters whose noise is tilted against the line between them. No whitening of the rows, and

@@ -18,7 +18,7 @@ from sklearn_grbm import BernoulliRBMInductive, GaussianBinaryRBM
 
 # Whether the units are Gaussian; visible units, hidden units, batch size and updates to time.
 CASES = [(True, 196, 196, 100, 4000), (False, 784, 500, 100, 4000), (True, 3072, 4096, 512, 400)]
-N_EPOCHS = 2  # So few that one epoch records the graph, and the difference holds only replays.
+N_EPOCHS = 2
 
 
 def products(X: torch.Tensor, W: torch.Tensor, batch: int) -> Job:
@@ -56,11 +56,13 @@ def eager(X: torch.Tensor, W: torch.Tensor, batch: int, *, gaussian: bool) -> Jo
 
 
 def whole_calls(train: np.ndarray, test: np.ndarray, n_hidden: int, device: str) -> None:
-    """Ten epochs with the default settings, and then ``transform`` and ``score``."""
+    """Ten epochs of block Gibbs on each device, and then ``transform`` and ``score``."""
     print(f"\n{'Seconds':12}{'fit':>8}{'transform':>11}{'score':>8}{'nats':>9}")
     for name in device, "cpu":
-        rbm = BernoulliRBMInductive(n_hidden, max_iter=10, device=name, random_state=0)
-        rbm.fit(train[:1000]).score(test)  # Compiles the kernels.
+        rbm = BernoulliRBMInductive(
+            n_hidden, sampler="pcd", max_iter=10, device=name, random_state=0
+        )
+        rbm.fit(train[:1000]).score(test)  # Warms the device up.
         clock = [time.perf_counter()]
         for method, X in (rbm.fit, train), (rbm.transform, train), (rbm.score, test):
             result = method(X)

@@ -1,4 +1,4 @@
-"""What a back end must provide."""
+"""What a back end must provide, and the primitives that plain array operations can express."""
 
 from collections.abc import Callable
 from typing import Any, Protocol, TypeAlias
@@ -13,9 +13,10 @@ class Backend(Protocol):
     """The primitives that the algorithms are written in.
 
     Arrays are C-contiguous float32 unless stated. In the shapes below, the main matrix of a
-    primitive is (n, k). Results go into buffers that the caller owns. Whatever changes from one
-    call to the next (``random``, ``rate``, ``fraction``, ``beta``) is held in an array, so that a
-    GPU can record a step once and replay it.
+    primitive is (n, k). Results go into buffers that the caller owns.
+
+    A back end subclasses this. It must define each method that has no body here, and may replace
+    the others by faster kernels.
     """
 
     is_host: bool
@@ -43,12 +44,7 @@ class Backend(Protocol):
 
     def take_rows(self, matrix: Array, indices: Array, out: Array) -> None:
         """``out = matrix[indices]``. On the host, ``matrix`` may have any real type."""
-
-    def replayer(self) -> Callable[[Callable[[], None]], None]:
-        """Return a function that runs a step, and must be given the same step on every call.
-
-        It may record the step's operations and replay those, without running its Python code.
-        """
+        out[...] = matrix[indices]
 
     def sigmoid_layer(
         self, filters: np.ndarray, bias: np.ndarray
@@ -58,7 +54,11 @@ class Backend(Protocol):
     # Random numbers
 
     def random_stream(self, seed: int) -> Array:
-        """Return the generator state that the drawing primitives take as ``random``."""
+        """Return the generator state that the drawing primitives take as ``random``.
+
+        It is one 64-bit counter. ``cpu.jit.next_key`` says how all back ends draw from it.
+        """
+        return self.from_numpy(np.random.SeedSequence(seed).generate_state(1, np.uint64))
 
     def draw_bits(self, probability: Array, out: Array, random: Array) -> None:
         """Set each entry of ``out`` to 1 with its probability, else 0. The two may be one array."""
@@ -90,6 +90,7 @@ class Backend(Protocol):
 
         ``left`` must hold only 0 and 1. Other values give a wrong result and no error.
         """
+        self.xp.matmul(left, right, out=out)
 
     def sigmoid(self, field: Array, bias: Array) -> None:
         """``field = expit(field + bias)``, for ``bias`` (k,)."""
@@ -105,6 +106,7 @@ class Backend(Protocol):
         ``gain`` and ``beta`` are (n,), one for each row. ``bias`` is (k,), and ``base`` is (k,)
         or (n, k).
         """
+        out[...] = gain[:, None] * field + base + beta[:, None] * (bias - base)
 
     # Softmax units. Each is a group of adjacent columns, with one column for each of its levels
 
@@ -124,24 +126,28 @@ class Backend(Protocol):
 
     def row_dots(self, left: Array, right: Array) -> Array:
         """Return the row sums (n,) of ``left * right``."""
+        return (left * right).sum(1)
 
     def column_dots(self, left: Array, right: Array) -> Array:
         """Return the column sums (k,) of ``left * right``."""
+        return (left * right).sum(0)
 
     def column_moments(self, values: Array, weight: Array, first: Array, second: Array) -> None:
         """``first = weight @ values`` and ``second = weight @ values**2``, for ``weight`` (n,)."""
+        first[...], second[...] = weight @ values, weight @ values**2
 
     def scale_rows(self, values: Array, weight: Array, total: Array) -> None:
         """``values *= weight[:, None]``, and ``total`` (k,) gets the new column sums."""
-
-    def scale_columns(self, values: Array, factor: Array) -> None:
-        """``values *= factor``, for ``factor`` (k,)."""
+        values *= weight[:, None]
+        total[...] = values.sum(0)
 
     def add_bias(self, field: Array, bias: Array) -> None:
         """``field += bias``, for ``bias`` (k,)."""
+        field += bias
 
-    def lerp(self, values: Array, other: Array, fraction: Array) -> None:
-        """``values += fraction[0] * (other - values)``, on vectors."""
+    def lerp(self, values: Array, other: Array, fraction: float) -> None:
+        """Move a vector this fraction of the way to another."""
+        values += fraction * (other - values)
 
     # Parameter updates, each in one pass over the weights
 
@@ -153,20 +159,22 @@ class Backend(Protocol):
         right: Array,
         velocity: Array,
         second_moment: Array,
-        rate: Array,
+        rate: float,
         scale: float,
         momentum: float,
         second_rate: float,
     ) -> None:
         """Turn the gradient (n, k) of ``values`` into an SGD or Adam update, in place.
 
-        ``left`` (2, n) and ``right`` (3, k) describe terms to add to it first. ``rate`` is (1,)::
-
-            g = scale * (gradient - left.T @ right[:2] + right[2] * values)
-            second_moment += second_rate * (g**2 + 1e-16 - second_moment)   # if second_rate > 0
-            g = velocity = momentum * velocity + g                          # if momentum > 0
-            gradient = rate * g / sqrt(second_moment)       # or rate * g, if second_rate == 0
+        ``left`` (2, n) and ``right`` (3, k) describe terms to add to it first.
+        ``second_moment`` is used only if ``second_rate > 0``, and ``velocity`` if ``momentum > 0``.
         """
+        step = scale * (gradient - left.T @ right[:2] + right[2] * values)
+        if second_rate > 0:
+            second_moment += second_rate * (step**2 + 1e-16 - second_moment)
+        if momentum > 0:
+            step = velocity[...] = momentum * velocity + step
+        gradient[...] = rate * step / self.xp.sqrt(second_moment) if second_rate else rate * step
 
     def add_and_project(
         self,
@@ -185,6 +193,9 @@ class Backend(Protocol):
 
         ``growth`` (k,) gets the change in the squared norm of each column of ``matrix``.
         """
+        column_sums[...], row_sums[...] = row_weight @ change, change @ column_weight
+        growth[...] = self.column_dots(change, 2 * matrix + change)
+        matrix += change
 
     # The change in free energy when one visible bit flips, for n rows, d bits and k hidden units
 

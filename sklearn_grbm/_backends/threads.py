@@ -5,28 +5,73 @@ BLAS's idle threads spin, and would slow the kernels' own. So kernels are serial
 workers, ``threadpoolctl``, ``OMP_NUM_THREADS``) limits these too. Each piece of a kernel's result
 is computed by one thread in one order, so the number of threads never changes the result.
 
-threadpoolctl cannot see Apple's Accelerate. There BLAS keeps its threads, and kernels take the
-process's cores, within ``OMP_NUM_THREADS``, ``VECLIB_MAXIMUM_THREADS`` and OpenMP's limit.
-``blas_limits`` says what cannot be promised when several threads set limits.
+threadpoolctl cannot see Apple's Accelerate. There BLAS keeps its threads, and kernels take as many
+as OpenMP may.
 """
 
 import os
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import AbstractContextManager, suppress
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
 
-from .blas_limits import hold_blas, n_freed_threads
+from threadpoolctl import ThreadpoolController
 
 _WORK_PER_THREAD = 4e6  # About 0.1 ms: twice what it costs to wake a thread and wait for it.
 
 
+class SharedSetting:
+    """A context that changes a setting of the whole process, for any number of threads at once.
+
+    The first to enter calls ``change``, and the last to leave calls the function that it returned.
+    """
+
+    def __init__(self, change: Callable[[], Callable[[], None]]) -> None:
+        self._change, self._lock, self._n_holders = change, threading.Lock(), 0
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._n_holders:
+                self._undo = self._change()
+            self._n_holders += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._n_holders -= 1
+            if not self._n_holders:
+                self._undo()
+
+
+def _limits(libraries: ThreadpoolController) -> dict[str, int]:
+    return {info["filepath"]: info["num_threads"] or 1 for info in libraries.info()}
+
+
 class _Threads:
-    """One process's thread pool."""
+    """One process's thread pool, and its libraries' limits.
+
+    OpenBLAS on pthreads, as in NumPy's wheels, has one limit for the process. MKL and OpenBLAS on
+    OpenMP have one for each thread.
+    """
 
     def __init__(self) -> None:
         self.pool = ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="sklearn_grbm")
+        loaded = ThreadpoolController()
+        self.blas, self.openmp = loaded.select(user_api="blas"), loaded.select(user_api="openmp")
+        self.shared_limit = SharedSetting(self._lower_shared_limit)
+        self.own = threading.local()  # Under `serial_blas`, it has the `n_threads` of the kernels.
+
+    def _lower_shared_limit(self) -> Callable[[], None]:
+        shared = self.blas.select(threading_layer="pthreads")
+        self.users_limits, limiter = _limits(shared), shared.limit(limits=1)
+
+        def restore() -> None:
+            # threadpoolctl reserves OpenBLAS for the thread that sets it, until a block ends.
+            with shared.select().limit():
+                limiter.restore_original_limits()
+
+        return restore
 
 
 _BY_PROCESS: dict[int, _Threads] = {}  # A forked child inherits none of its parent's threads.
@@ -37,14 +82,26 @@ def _threads() -> _Threads:
     return _BY_PROCESS.get(process) or _BY_PROCESS.setdefault(process, _Threads())
 
 
-def serial_blas() -> AbstractContextManager[None]:
-    """Return a context that limits BLAS to one thread, and lets the kernels use the others.
+@contextmanager
+def serial_blas() -> Iterator[None]:
+    """Limit BLAS to one thread, and let the kernels use the others.
 
     Use it for work that is mostly kernels, or whose result must not depend on ``n_jobs``.
     BLAS rounds differently on each number of threads, and joblib's workers get fewer than their
-    parent.
+    parent. Uses may nest, and overlap with other threads' in any order.
     """
-    return hold_blas()
+    threads = _threads()
+    if hasattr(threads.own, "n_threads"):
+        yield
+        return
+    with threads.shared_limit:
+        limits = _limits(threads.blas or threads.openmp) | threads.users_limits
+        threads.own.n_threads = min(limits.values(), default=1)
+        try:
+            with threads.blas.limit(limits=1):
+                yield
+        finally:
+            del threads.own.n_threads
 
 
 def run_in_threads(
@@ -56,7 +113,7 @@ def run_in_threads(
     """
     n_threads = min(n_pieces, int(work / _WORK_PER_THREAD))
     if n_threads > 1:
-        n_threads = min(n_threads, n_freed_threads())
+        n_threads = min(n_threads, getattr(_threads().own, "n_threads", 1))
     if n_threads < 2:
         kernel(*arguments, 0, n_pieces)
         return

@@ -1,75 +1,87 @@
-"""The base class of the RBM estimators: their public methods, and the hooks that they fill in."""
+"""One RBM estimator over any blocks. The three public ones are presets of it."""
 
-import copy
-import zlib
 from abc import ABC, abstractmethod
-from dataclasses import replace
+from collections.abc import Hashable, Mapping
+from dataclasses import fields, replace
 from functools import partial
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
-from .._core.data.maps import DataMap
-from .._core.data.rows import Matrix
-from .._core.partition.annealing import LogPartition
-from .._core.partition.summary import DataSummary
-from .._core.rbm import RBM, MappedRBM
-from .._core.settings import Settings
-from .._core.training.epochs import Epoch, TrainingResult, train
-from .._core.training.state import TrainingState
-from .._core.training.training_set import TrainingSet
-from . import diagnostics, limits, validation
+from .._columns.codec import Columns
+from .._data.rows import Matrix
+from .._inference.annealer import DataSummary
+from .._inference.condition import condition
+from .._inference.particles import LogPartition
+from .._model.layer import Layer
+from .._model.rbm import RBM
+from .._training.fit import fit_rbm
+from .._training.loop import Epoch, EpochObserver, Run
+from .._training.plan import AUTO, Plan, choices, plan, stops_early
+from .._training.profile import Profile
+from .._training.state import TrainingState
+from .._training.training_set import TrainingSet
+from .._validation import BOOLEAN, COUNT, Instance, check_parameters, check_value, draw_seed
+from . import diagnostics, limits
 from .callbacks import EpochTasks, current_task, reports_to_callbacks
-from .column_warnings import Spread, warn_of_far_rows
-from .defaults import attends_to_modes, resolve_settings, stops_early
-from .failures import all_or_nothing, uses_device
-from .fitting import InitialRBM, cluster_starts, fit_rbm, initial_state
-from .parameters import Hyperparameters
-from .scoring import Distribution
+from .diagnostics import warn_of_far_rows
+from .distribution import Distribution, checksum
+from .inputs import column_names
+from .parameters import Parameters
 from .state import FitState
-from .transformer import Transformer
+from .transformer import Transformer, all_or_nothing, shallow_copy, uses_device
 from .weights import check_weights, first_rows, later_chunk
 
+RETRAIN = "Call fit with warm_start=False to train a new model."
 
-class BaseRBM(Hyperparameters, Transformer, ABC):
-    """An estimator around a core ``RBM``.
 
-    A subclass declares its parameters and translates between the user's units and the core's.
-    """
+class BaseRBM(Parameters, Transformer, ABC):
+    """A preset adds its own parameters, and says how its data become the model's cells."""
 
-    _rules: ClassVar[dict[str, validation.Rule]]
-    """The valid values of each parameter."""
-
-    n_iter_: int
-    n_features_in_: int
-    feature_names_in_: np.ndarray
-    history_: dict[str, list[float]]
-    sampler_: str | None
-    learning_rate_: float | None
+    _kind: ClassVar[Literal["gaussian", "bits", "table"]]
     _state: FitState
+    n_features_in_: int
+    plan_: dict[str, Any]
+    history_: dict[str, list[float]]
 
-    # Hooks
-
-    @abstractmethod
-    def _training_rows(self, X: Any, sample_weight: Any, *, reset: bool, streaming: bool) -> Matrix:
-        """Check the user's X, and return it as a matrix (n_rows, n_features) of numbers."""
-
-    @abstractmethod
-    def _training_set(
-        self, X: Matrix, weights: np.ndarray | None, *, reset: bool, streaming: bool
-    ) -> TrainingSet:
-        """Fit or update the data map and the data's moments; return X in the RBM's coordinates.
-
-        If that changes the visible units, it must also adapt ``_state.training`` to them. The
-        ``weights`` are positive, with a mean of 1. They are None if they are equal, as they always
-        are in a stream's later chunks.
-        """
+    # What a preset says
 
     @abstractmethod
-    def _data_map(self) -> DataMap:
-        """Return the map from the user's rows to the RBM's."""
+    def _read(self, X: Any, *, allow_nan: bool = False) -> Matrix:
+        """Check the user's X against the fitted model, and return its rows (n_rows, n_features)."""
+
+    @abstractmethod
+    def _read_for_training(
+        self, X: Any, sample_weight: Any, is_new: bool, is_stream: bool
+    ) -> Matrix:
+        """The same for a fit. For a new model, it notes the columns."""
+
+    @abstractmethod
+    def _read_cell(self, key: Hashable, value: Any) -> tuple[int, float]:
+        """Return the position of a column that ``given`` names, and its value as a row has it."""
+
+    def _write(self, rows: np.ndarray, X: Any = None, read: Matrix = None) -> Any:
+        """Return rows as the user has them. Given X as it was ``read``, they complete that."""
+        return rows
+
+    @abstractmethod
+    def _layer(self, rows: Matrix, weights: np.ndarray | None, is_new: bool) -> Layer:
+        """Return the visible units that the columns need."""
+
+    @abstractmethod
+    def _training_set(self, plan: Plan, data: Profile) -> TrainingSet:
+        """Fit or update ``_columns``, and return the rows as visible values."""
+
+    @property
+    def _columns(self) -> Columns:
+        assert self._state.columns is not None
+        return self._state.columns
+
+    @abstractmethod
+    def _continuous_columns(self) -> np.ndarray:
+        """Return the positions of the columns that are modelled by a density."""
 
     @abstractmethod
     def _get_rbm(self) -> RBM:
@@ -81,40 +93,10 @@ class BaseRBM(Hyperparameters, Transformer, ABC):
 
     @abstractmethod
     def _model_arrays(self) -> list[np.ndarray]:
-        """Return the arrays that hold the model. An edit to one invalidates the cached log Z."""
+        """Return the arrays that hold the model, with the hidden bias second."""
 
-    @property
-    @abstractmethod
-    def _n_features_out(self) -> int:
-        """The fitted model's hidden units."""
-
-    @abstractmethod
-    def score_samples(self, X: Any) -> np.ndarray:
-        """Compute the log-likelihood of each row."""
-
-    def _continuous_columns(self) -> np.ndarray:
-        """Return the positions of the columns that are modelled by a density."""
-        return np.empty(0, int)
-
-    def _known_spread(self) -> Spread | None:
-        """Return how the continuous columns vary in the rows seen so far, if that is kept."""
-        return None
-
-    def _initial_rbm(self, settings: Settings, data: TrainingSet, seed: int) -> RBM:
-        """Return the model that training starts from."""
-        return data.units.initial_rbm(data.mean, self._n_trained(data), np.random.default_rng(seed))
-
-    def _finished(self, result: TrainingResult, data: TrainingSet) -> RBM:
-        """Return the model of a new ``fit`` with its reserved hidden units added."""
-        return result.rbm
-
-    def _may_start_on_clusters(self) -> bool:
-        """Return whether the parameters leave ``fit`` free to try a start on far clusters too."""
-        return attends_to_modes(self)
-
-    def _own_settings(self, *, streaming: bool) -> dict[str, Any]:
-        """Return the fields of ``Settings`` that the subclass's own parameters decide."""
-        return {}
+    def _check_columns(self, data: Profile) -> None:
+        """Warn of columns that the fitted model does not suit."""
 
     # Fitting
 
@@ -144,17 +126,7 @@ class BaseRBM(Hyperparameters, Transformer, ABC):
         ValueError
             If a parameter or the input is not valid, or if training diverges.
         """
-        validation.check_parameters(self, self._rules)
-        reset = not (self.warm_start and hasattr(self, "_state"))
-        matrix, weights = self._accept(X, sample_weight, reset=reset, streaming=False)
-        settings, data = self._prepare_training(matrix, weights, reset=reset, streaming=False)
-        result = fit_rbm(self, settings, data, self._state, self._starts)
-        if reset and (rbm := self._finished(result, data)) is not result.rbm:
-            result = result._replace(rbm=rbm, state=result.state.restarted(rbm))
-        self._store_result(result, data)
-        self._check_fit(data)
-        diagnostics.warn_if_unbalanced(result.gap)
-        return self
+        return self._train(X, sample_weight, is_stream=False)
 
     @uses_device
     @reports_to_callbacks
@@ -181,121 +153,167 @@ class BaseRBM(Hyperparameters, Transformer, ABC):
         self : object
             The updated estimator.
         """
-        validation.check_parameters(self, self._rules)
-        reset = not hasattr(self, "_state")
-        matrix, weights = self._accept(X, sample_weight, reset=reset, streaming=True)
-        if not matrix.shape[0]:  # The chunk weighs so little that none of its rows was drawn.
-            return self
-        settings, data = self._prepare_training(matrix, weights, reset=reset, streaming=True)
-        seed, start = self._state.seed, self._state.training
-        start = start or initial_state(self._initial_rbm, settings, data, seed)
-        self._store_result(train(settings, data, start), data)
-        return self
+        return self._train(X, sample_weight, is_stream=True)
 
-    def _starts(self, data: TrainingSet) -> list[InitialRBM]:
-        starts: list[InitialRBM] = [self._initial_rbm] * self.n_init
-        if self._may_start_on_clusters():
-            starts += cluster_starts(data, self._n_trained(data), self._state.seed)
-        return starts
-
-    def _n_trained(self, data: TrainingSet) -> int:
-        """Return the number of hidden units that a start has. The others are added afterwards."""
-        return int(self.n_components) - data.n_reserved_units
-
-    def _accept(
-        self, X: ArrayLike, sample_weight: ArrayLike | None, *, reset: bool, streaming: bool
-    ) -> tuple[Matrix, np.ndarray | None]:
-        """Check the input and bring ``_state`` up to date. Return the rows and their weights."""
+    def _train(self, X: Any, sample_weight: Any, *, is_stream: bool) -> Self:
+        check_parameters(self, self._rules)
         self._backend()  # A missing device fails before any work is done.
-        matrix = self._training_rows(X, sample_weight, reset=reset, streaming=streaming)
-        weights = check_weights(sample_weight, matrix.shape[0])
-        limits.check_weights_size(matrix.shape[1], n_hidden := int(self.n_components))
-        spread = self._known_spread() if streaming and not reset else None
-        warn_of_far_rows(self, matrix, weights, spread, self._continuous_columns())
-        if reset:
-            self._state = FitState(validation.draw_seed(self.random_state))
-        elif n_hidden != self._n_features_out:
-            raise ValueError(
-                f"n_components={n_hidden}, but the fitted model has {self._n_features_out} hidden "
-                "units. Call fit with warm_start=False to train a new model."
-            )
-
-        self._state = state = replace(self._state)  # A copy, which a failed call discards.
-        if not reset and state.checksum != self._checksum():  # The user has edited the model.
-            state.training, state.summary = TrainingState(self._get_rbm(), state.seed), None
-        if streaming and not reset:  # Only partial_fit adds to the earlier record.
-            return later_chunk(matrix, weights, state), None
-        self.history_ = {name: [] for name in Epoch._fields}
-        merges_copies = stops_early(self) and not streaming
-        continuous = self._continuous_columns() if merges_copies else np.empty(0, int)
-        return first_rows(matrix, weights, state, continuous)
-
-    def _prepare_training(
-        self, matrix: Matrix, weights: np.ndarray | None, *, reset: bool, streaming: bool
-    ) -> tuple[Settings, TrainingSet]:
-        """Map the rows to the RBM's, resolve each "auto", and check the sizes."""
-        state, n_hidden = self._state, int(self.n_components)
-        data = self._training_set(matrix, weights, reset=reset, streaming=streaming)
-        self._data_map().check(matrix)
-        if self.max_update_norm is not None:
+        parameters = {field.name: getattr(self, field.name) for field in fields(self)}
+        is_new = not (hasattr(self, "_state") and (is_stream or self.warm_start))
+        profile = self._accept(X, sample_weight, is_new=is_new, is_stream=is_stream)
+        if not profile.rows.shape[0]:  # The chunk weighs so little that none of its rows was drawn.
+            return self
+        state = self._state
+        chosen = plan(parameters if is_new else parameters | {"whiten": state.whiten}, profile)
+        limits.check_sampler_size(chosen, profile.layer)
+        if self.partition == "exact":
+            limits.check_enumerable(profile.layer, chosen.n_components)
+        state.whiten, self.plan_ = chosen.whiten, self.plan_ | choices(chosen, parameters)
+        data = self._training_set(chosen, profile)
+        self._columns.check(profile.rows)
+        if chosen.max_update_norm:
             norms = (float(np.linalg.norm(chunk, axis=1).max()) for chunk in data.rows.chunks())
             state.max_row_norm = max(state.max_row_norm, *norms)
-        settings = resolve_settings(self, data, state, streaming=streaming)
-        settings = replace(settings, **self._own_settings(streaming=streaming))
-        if task := current_task(self):
-            observer = EpochTasks(task, partial(self._attributes_for, data=data))
-            settings = replace(settings, observer=observer)
-        limits.check_sampler_size(settings, data.units, n_hidden)
-        if self.partition == "exact":
-            limits.check_enumerable(data.units, n_hidden)
-        return settings, data
+        data, task = replace(data, max_row_norm=state.max_row_norm), current_task(self)
+        observer = (
+            EpochTasks(task, partial(self._fitted, chosen, data)) if task else EpochObserver()
+        )
+        run = fit_rbm(chosen, data, state.training, state.seed, observer)
+        self.__dict__.update(self._fitted(chosen, data, run))
+        if not is_stream:
+            annealer, limit = self._distribution().annealer, self._state.max_useful_log_z
+            diagnostics.check_fit(annealer, data, run, limit, chosen.learning_rate)
+            self._check_columns(profile)
+        return self
 
-    def _store_result(self, result: TrainingResult, data: TrainingSet) -> None:
-        """Set the fitted attributes, and add the new epochs to ``history_``."""
-        old, rbm, settings = self._state, result.rbm, result.settings
-        seed = old.seed + result.state.n_updates
-        if old.summary is not None and len(data.rows) < old.n_rows_seen:
-            summary = old.summary.updated(rbm, data.rows, data.mean, seed)
+    def _accept(self, X: Any, sample_weight: Any, *, is_new: bool, is_stream: bool) -> Profile:
+        """Check the input, and count it in a copy of ``_state``, which a failed call discards."""
+        if is_new:
+            self._state, self.plan_ = FitState(draw_seed(self.random_state)), {}
+        self._state = state = replace(self._state)
+        rows = self._read_for_training(X, sample_weight, is_new, is_stream)
+        weights, continuous = (
+            check_weights(sample_weight, rows.shape[0]),
+            self._continuous_columns(),
+        )
+        limits.check_weights_size(rows.shape[1], int(self.n_components))
+        warn_of_far_rows(self, rows, weights, state.moments if is_stream else None, continuous)
+        if not is_new:
+            if state.checksum != checksum(self._model_arrays()):  # The user has edited the model.
+                state.training, state.summary = TrainingState(self._get_rbm(), state.seed), None
+            self._check_resumable()
+        if is_stream and not is_new:  # Only partial_fit adds to the earlier record.
+            rows, weights = later_chunk(rows, weights, state), None
         else:
-            summary = DataSummary.of(rbm, data.rows, data.mean, seed)
-        self._set_rbm(rbm)
-        self._state = new = FitState(old.seed, old.n_rows_seen, old.max_row_norm)  # Empty caches.
-        new.mean_weight, new.efficiency = old.mean_weight, old.efficiency
-        new.training, new.summary, new.checksum = result.state, summary, self._checksum()
-        new.max_useful_log_z = diagnostics.max_useful_log_z(rbm, data, old.seed, settings.streaming)
-        self.history_ = {
-            name: self.history_[name] + [getattr(epoch, name) for epoch in result.history]
+            self.history_ = {name: [] for name in Epoch._fields}
+            merges_copies = stops_early(self.early_stopping, self.max_iter) and not is_stream
+            rows, weights = first_rows(
+                rows, weights, state, continuous if merges_copies else continuous[:0]
+            )
+        layer, n_effective = (
+            self._layer(rows, weights, is_new),
+            state.efficiency * state.n_rows_seen,
+        )
+        limits.check_weights_size(len(layer.bias), int(self.n_components))
+        return Profile(self._kind, rows, weights, round(n_effective), layer, is_stream, is_new)
+
+    def _check_resumable(self) -> None:
+        """Refuse parameters that contradict the model that training goes on from."""
+        assert self._state.training is not None
+        rbm = self._state.training.rbm
+        fitted = {"n_components": rbm.n_hidden, "whiten": self._state.whiten}
+        fitted |= {"n_scales": len(rbm.visible.gaussian.scales)} if rbm.visible.n_normal else {}
+        for name, value in fitted.items():
+            if (asked := getattr(self, name, AUTO)) not in (AUTO, value):
+                raise ValueError(f"{name}={asked!r}, but the fitted model has {value!r}. {RETRAIN}")
+
+    def _fitted(self, plan: Plan, data: TrainingSet, run: Run) -> dict[str, Any]:
+        """Return the attributes that the estimator has if training ends with this run."""
+        old, rbm, new = self._state, run.state.result, shallow_copy(self)
+        new._state = state = replace(old, training=run.state)
+        arguments = rbm, data.rows, data.mean, old.seed + run.state.n_updates
+        if old.summary and len(data.rows) < old.n_rows_seen:
+            state.summary = old.summary.updated(*arguments)
+        else:
+            state.summary = DataSummary.of(*arguments)
+        new._set_rbm(rbm)
+        state.checksum = checksum(new._model_arrays())
+        state.max_useful_log_z = diagnostics.max_useful_log_z(rbm, data, old.seed, plan.is_stream)
+        new.history_ = {
+            name: self.history_[name] + [getattr(epoch, name) for epoch in run.history]
             for name in Epoch._fields
         }
-        self.n_iter_ = len(self.history_["learning_rate"])
-        self.sampler_, self.learning_rate_ = settings.sampler, settings.learning_rate
-
-    def _attributes_for(self, result: TrainingResult, data: TrainingSet) -> dict[str, Any]:
-        """Return the attributes that the estimator would have if training ended here."""
-        fitted = copy.copy(self)
-        fitted._store_result(result, data)
-        return dict(vars(fitted))
-
-    def _check_fit(self, data: TrainingSet) -> None:
-        """Warn of a model that is plainly useless. A subclass adds its own warnings."""
-        diagnostics.check_fit(self._distribution().annealer(), data, self._state.max_useful_log_z)
+        n_iter = len(new.history_["learning_rate"])
+        used = {"sampler_": plan.sampler, "learning_rate_": float(plan.learning_rate)}
+        return vars(new) | used | {"n_iter_": n_iter}
 
     # Reading the fitted model
 
-    def _checksum(self) -> str:
-        """Return a string that changes when anyone assigns to, or edits, the model's attributes."""
-        arrays = self._model_arrays()
-        return "-".join(str(zlib.crc32(np.ascontiguousarray(x, "<f8").data)) for x in arrays)
-
-    def _mapped_rbm(self) -> MappedRBM:
-        check_is_fitted(self)
-        return MappedRBM(self._get_rbm(), self._data_map())
+    @property
+    def _n_features_out(self) -> int:
+        return len(self._model_arrays()[1])
 
     def _distribution(self) -> Distribution:
-        mapped = self._mapped_rbm()
-        return Distribution(self, self._state, mapped, self._checksum())
+        check_is_fitted(self)
+        return Distribution(self, self._state, self._get_rbm(), self._columns, self._model_arrays())
 
-    # Scores
+    def _features(self, rows: Matrix) -> np.ndarray:
+        return condition(self._distribution(), rows).hidden_mean()
+
+    def _free_energy(self, rows: Matrix) -> np.ndarray:
+        return condition(self._distribution(), rows).free_energy()
+
+    def _checked_free_energy(self, X: Any) -> np.ndarray:
+        energies = self._free_energy(rows := self._read(X))
+        self._columns.check_scored(rows, -energies, column_names(self))
+        return energies
+
+    @uses_device
+    def transform(self, X: Any) -> np.ndarray:
+        """Compute each hidden unit's probability of being on.
+
+        For the array estimators that is ``expit(X @ components_.T + intercept_hidden_)``, which a
+        scale mixture averages over each row's likely scales. For ``MixedRBM`` it is exact for a
+        complete row without point masses, and a mean-field estimate for the others; an unseen
+        category counts as missing.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix, data frame} of shape (n_samples, n_features)
+            The rows.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_components)
+            The features; float32 for float32 input.
+        """
+        features = self._features(self._read(X))
+        is_single = isinstance(X, np.ndarray) and X.dtype == np.float32
+        return features.astype(np.float32, copy=False) if is_single else features
+
+    @uses_device
+    def score_samples(self, X: Any) -> np.ndarray:
+        """Compute the log-likelihood of each row, in nats and in the user's units.
+
+        For the array estimators that is ``-free_energy(X) - log_partition().value``.
+
+        For ``MixedRBM`` it is that of the observed cells, so an empty row has 0: a mass for
+        categories and point masses, times a density for other numbers. A few missing categories are
+        summed out exactly, and so is everything in a model of up to 12 hidden units. Otherwise
+        missing cells are integrated out by importance sampling, with random numbers that depend
+        only on the row and the model.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix, data frame} of shape (n_samples, n_features)
+            The rows.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+            The log-likelihoods, in float64.
+        """
+        return -self._checked_free_energy(X) - self.log_partition().value
 
     def score(self, X: ArrayLike, y: Any = None, sample_weight: ArrayLike | None = None) -> float:
         """Compute the mean log-likelihood of the rows, in nats.
@@ -347,5 +365,83 @@ class BaseRBM(Hyperparameters, Transformer, ABC):
             If the model is worse than independent columns, or gives clusters the wrong shares.
         """
         distribution = self._distribution()
-        validation.check_value("method", method, (None, "exact", "ais", "reverse_ais"))
+        check_value("method", method, (None, "exact", "ais", "reverse_ais"))
         return distribution.log_partition(method)
+
+    @uses_device
+    def impute(self, X: Any, *, draw: bool = False, random_state: Any = None) -> Any:
+        """Fill the missing cells, given the rest of their rows.
+
+        It is exact for a small model. Otherwise it runs Markov chains, which start in each mode as
+        often as that explains the row. The first call anneals particles for that.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix, data frame} of shape (n_samples, n_features)
+            Rows with NaN, or a masked cell, where a value is missing.
+        draw : bool, default=False
+            If False, a number gets its posterior mean, a bit its probability, and a category its
+            likeliest level. ``MixedRBM`` rounds a mean only in a column of integer type. If True,
+            each row gets one joint draw from the posterior, as multiple imputation needs.
+        random_state : int, RandomState, Generator or None, default=None
+            Seeds the draws. None gives new ones on each call.
+
+        Returns
+        -------
+        ndarray or data frame of shape (n_samples, n_features)
+            A copy of X with the missing cells filled. ``MixedRBM`` keeps X's names, index and
+            types, and fills numbers within about their column's range in training. It does not fill
+            a column that was empty then, and warns.
+        """
+        posterior = condition(self._distribution(), rows := self._read(X, allow_nan=True))
+        check_value("draw", draw, BOOLEAN)
+        rng = np.random.default_rng(draw_seed(random_state)) if draw else None
+        return self._write(posterior.draw(rng) if rng else posterior.mean(), X, rows)
+
+    @uses_device
+    def sample(
+        self,
+        n_samples: int = 1,
+        random_state: Any = None,
+        *,
+        given: Mapping[Any, Any] | None = None,
+    ) -> Any:
+        """Draw new rows. They are not anonymised data: a model can reproduce its training rows.
+
+        Each mode gets its share. Where enumeration is cheap the draws are exact. Otherwise they
+        come from annealed chains, resampled by their weights, which first costs an estimate of log Z.
+
+        Parameters
+        ----------
+        n_samples : int, default=1
+            The number of rows.
+        random_state : int, RandomState, Generator or None, default=None
+            Seeds the draws. None gives new ones on each call.
+        given : dict or None, default=None
+            Maps names or positions of columns to the values that all rows are conditioned on.
+
+        Returns
+        -------
+        ndarray or data frame of shape (n_samples, n_features)
+            The rows, in the user's units. ``MixedRBM`` returns a table of the kind that was fitted,
+            with its names and types. Its numbers are rounded as their column is, and lie within
+            about its range.
+
+        Warns
+        -----
+        LikelihoodWarning
+            If log Z is in doubt by more than ``ais_tol``, so that modes may get wrong shares.
+        """
+        distribution = self._distribution()
+        check_value("n_samples", n_samples, (COUNT,))
+        check_value("given", given, (None, Instance(Mapping, "a dict")))
+        limits.check_sample_size(n_samples, self.n_features_in_, self._n_features_out)
+        rng, known = (
+            np.random.default_rng(draw_seed(random_state)),
+            np.full(self.n_features_in_, np.nan),
+        )
+        for position, value in (self._read_cell(*pair) for pair in (given or {}).items()):
+            known[position] = value
+        if np.isnan(known).all():
+            return self._write(distribution.sample(int(n_samples), rng))
+        return self._write(condition(distribution, np.tile(known, (n_samples, 1))).draw(rng))

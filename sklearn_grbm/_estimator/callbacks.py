@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeVar, cast
 
-from .._core.settings import EpochObserver
+from .._training.loop import EpochObserver
 
 try:
     from sklearn.callback import CallbackSupportMixin, with_callbacks
@@ -67,7 +67,7 @@ class EpochTasks(EpochObserver):
     """Reports epochs to the callbacks. In a worker process, it reports nothing."""
 
     def __init__(self, task: FitTask, attributes_for: Callable[[Any], dict[str, Any]]) -> None:
-        """``attributes_for`` gives the fitted attributes that go with a ``TrainingResult``."""
+        """``attributes_for`` gives the fitted attributes that go with a ``Run``."""
         self._task, self._attributes_for = task, attributes_for
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -77,8 +77,8 @@ class EpochTasks(EpochObserver):
         self._epoch = self._task.context.subcontext("epoch")
         self._epoch.call_on_fit_task_begin(**self._task.arguments)
 
-    def end(self, result: Callable[[], Any]) -> bool:
+    def end(self, so_far: Callable[[], Any]) -> bool:
         return self._epoch.call_on_fit_task_end(
             **self._task.arguments,
-            reconstruction_attributes=lambda: self._attributes_for(result()),
+            reconstruction_attributes=lambda: self._attributes_for(so_far()),
         )

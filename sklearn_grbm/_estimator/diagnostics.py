@@ -1,37 +1,153 @@
-"""Detecting a useless model, as far as that can be done without the cost of log Z."""
+"""Warnings of data that a density suits badly, and of fits that are plainly useless."""
+
+from typing import Any
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from .._core.data.rows import Rows
-from .._core.partition.annealing import Annealer
-from .._core.partition.modes import mean_field_bound
-from .._core.partition.shares import ShareGap
-from .._core.partition.summary import N_SUMMARY_ROWS
-from .._core.rbm import RBM
-from .._core.training.training_set import TrainingSet
-from .._warnings import warn
+from .._data.moments import Moments
+from .._data.rows import (
+    MIN_SAMPLED_ROWS,
+    N_SAMPLED_ROWS,
+    Matrix,
+    Rows,
+    dense,
+    map_rows,
+    sample_positions,
+)
+from .._inference.annealer import Annealer
+from .._inference.modes import mean_field_bound
+from .._inference.particles import N_STDERRS
+from .._inference.shares import ShareGap
+from .._model.gaussian import SIGMA_FLOOR
+from .._model.rbm import RBM
+from .._training.loop import Run
+from .._training.training_set import N_ROUGH_CHAINS, TrainingSet
+from .._warnings import listed, warn
+from .inputs import column_names
+
+# A value is far out if it lies so many typical deviations from its column's centre, and so many
+# times further than any value that is not. Heavy tails reach as far, but leave no such gap.
+_FAR_DEVIATIONS, _FAR_GAP = 300, 10
+_MIN_ROWS_FOR_SPREAD = 10  # Fewer values say too little to call one of them far out.
+
+Spread = tuple[np.ndarray, np.ndarray]
+"""Each column's centre and its typical deviation from that. An infinite one exempts the column."""
+
+
+def _medians(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return each column's lower median without its NaN cells, and the number of its others."""
+    counts = (~np.isnan(values)).sum(axis=0)
+    return np.sort(values, axis=0)[(counts - 1) // 2, np.arange(len(counts))], counts
+
+
+def _robust_spread(sample: np.ndarray) -> Spread:
+    center, _ = _medians(sample)
+    deviations = np.abs(sample - center)
+    # Without the rows at the centre, as most rows of a sparse column are.
+    deviation, counts = _medians(np.where(deviations > 0, deviations, np.nan))
+    return center, np.where(counts >= _MIN_ROWS_FOR_SPREAD, deviation, np.inf)
+
+
+def _stream_spread(moments: Moments | None) -> Spread | None:
+    """Return the spread of a stream's earlier rows, if they are enough."""
+    if moments is None or moments.n_rows < _MIN_ROWS_FOR_SPREAD:
+        return None
+    std = moments.std
+    return moments.mean, np.where(std > 0, std, np.inf)
+
+
+def warn_of_far_rows(
+    estimator: Any,
+    X: Matrix,
+    weights: np.ndarray | None = None,
+    earlier: Moments | None = None,
+    columns: np.ndarray | None = None,
+) -> None:
+    """Name the rows that have weight, and a value far beyond the others in one of ``columns``.
+
+    Without the moments of enough ``earlier`` rows, they are compared with each other.
+    """
+    columns = np.arange(X.shape[1]) if columns is None else columns
+    X = X[:, columns] if len(columns) < X.shape[1] else X
+    if not len(columns):
+        return
+    with np.errstate(over="ignore", invalid="ignore"):
+        center, deviation = _stream_spread(earlier) or _robust_spread(
+            dense(X[sample_positions(X.shape[0], X.shape[1], None)])
+        )
+
+        def distances(rows: np.ndarray) -> np.ndarray:
+            return np.abs(rows - center) / deviation
+
+        furthest = map_rows(lambda rows: np.fmax.reduce(distances(rows), 1, initial=1), X, float)
+        furthest[weights == 0] = 1
+        if furthest.max() < _FAR_DEVIATIONS:
+            return
+        rising = np.sort(np.append(furthest, 1))
+        past_gap = rising[1:][rising[1:] >= np.maximum(_FAR_GAP * rising[:-1], _FAR_DEVIATIONS)]
+        if not len(past_gap):
+            return
+        far = np.flatnonzero(furthest >= past_gap[0])
+        first = dense(X[far[:1]])[0]
+        position = np.nanargmax(distances(first))
+    warn(
+        f"X has values far beyond all others in row(s) {listed(far)}: row {far[0]} has "
+        f"{first[position]:g} in column {listed(column_names(estimator)[columns[[position]]])}. They "
+        "distort the model of all other rows. If they stand for missing values, drop those rows, "
+        "or set the cells to NaN and use MixedRBM."
+    )
+
+
+def warn_of_constant_columns(estimator: Any, std: np.ndarray) -> None:
+    """Name the columns whose standard deviation (n_features,) is zero."""
+    if len(constant := np.flatnonzero(std == 0)):
+        warn(
+            f"Column(s) {listed(column_names(estimator)[constant])} of X are constant, so a row with any "
+            "other value there will score as almost impossible. Drop them, as VarianceThreshold "
+            "does, or fit to rows in which they vary."
+        )
+
+
+def warn_of_floored_columns(estimator: Any, positions: np.ndarray) -> None:
+    if len(positions):
+        warn(
+            f"sigma stopped at its floor ({SIGMA_FLOOR} of the data's standard deviation), or "
+            f"would with more training, for column(s) {listed(column_names(estimator)[positions])}. They "
+            "look discrete or mostly constant, so the floor decides their part of the score. Add "
+            "noise at their resolution, or leave them out."
+        )
+
 
 # A model must lose to independent columns by this many nats, and 3 standard errors, to be useless.
-_MARGIN, _MARGIN_PER_COLUMN, _N_STDERRS = 0.1, 0.01, 3
-_MIN_STREAM_ROWS, _N_STREAM_ROWS = 20, 64  # A stream is judged at every call, so on few rows.
-_N_FEATURE_ROWS, _MIN_FEATURE_RANGE = 256, 5e-7  # A few float32 roundings of a probability.
+_MARGIN, _MARGIN_PER_COLUMN = 0.1, 0.01
+_MIN_STREAM_ROWS = 20  # A stream is judged at every call, so on few rows.
+_MIN_FEATURE_RANGE = 5e-7  # A few float32 roundings of a probability.
 _MAX_SHARE_GAP = 0.1  # The mass that may lie in the wrong clusters, besides the sample's noise.
+
+
+def _independent_columns(data: TrainingSet) -> RBM:
+    layer = data.layer.with_bias(data.layer.bias_for_mean(data.mean))
+    if layer.n_normal and not data.rows.vary:  # A table's numbers are standard already.
+        empty = Moments.empty(layer.n_normal, full=False)
+        moments = empty.updated(data.rows.chunks(), weights=data.rows.weights)
+        sigma = np.maximum(moments.std, SIGMA_FLOOR)
+        layer = layer.with_gaussian(bias=moments.mean / sigma, log_sigma=np.log(sigma))
+    return RBM.independent(layer)
 
 
 def max_useful_log_z(rbm: RBM, data: TrainingSet, seed: int, streaming: bool) -> float:
     """Return the log Z above which the model clearly loses to independent columns on the data."""
     if streaming and len(data.rows) < _MIN_STREAM_ROWS:
         return np.inf
-    n_rows, n_visible = _N_STREAM_ROWS if streaming else N_SUMMARY_ROWS, len(data.mean)
+    n_rows, n_visible = MIN_SAMPLED_ROWS if streaming else N_SAMPLED_ROWS, len(data.mean)
     rows = data.rows.sample(n_rows, np.random.default_rng(seed))
-    units = data.units.fit_independent(data.rows, data.mean)
-    independent = RBM(units, np.empty((n_visible, 0)), np.empty(0))
+    independent = _independent_columns(data)
     independent_log_z = independent.log_hidden_marginal(np.empty((1, 0)))[0]
     gain = data.free_energy(independent, rows, 0) - data.free_energy(rbm, rows, 0)
     # The independent model overfits these rows by about 1 / n_rows nats in each column.
     margin = _MARGIN + (_MARGIN_PER_COLUMN + 1 / data.rows.n_effective) * n_visible
-    margin += _N_STDERRS * gain.std() / np.sqrt(len(gain))
+    margin += N_STDERRS * gain.std() / np.sqrt(len(gain))
     return float(gain.mean() + independent_log_z + margin)
 
 
@@ -63,13 +179,22 @@ def warn_if_unbalanced(gap: ShareGap | None) -> None:
         )
 
 
-def check_fit(annealer: Annealer, data: TrainingSet, max_useful_log_z: float) -> None:
-    """Warn if a quick lower bound on log Z proves the model useless, or its features constant."""
+def check_fit(
+    annealer: Annealer, data: TrainingSet, run: Run, max_useful_log_z: float, rate: float
+) -> None:
+    """Warn of a collapse, wrong shares, constant features, or a model that a bound proves useless."""
+    if run.has_collapsed:
+        warn(
+            f"Training collapsed early at learning_rate={rate:g}, so the "
+            "model is hardly trained. Lower learning_rate.",
+            ConvergenceWarning,
+        )
+    warn_if_unbalanced(run.gap)
     # Few starts and steps, as every fit pays for them.
-    warn_if_useless(mean_field_bound(annealer, n_starts=32, n_steps=8), max_useful_log_z)
+    warn_if_useless(mean_field_bound(annealer, N_ROUGH_CHAINS, n_steps=8), max_useful_log_z)
     rbm, rng = annealer.rbm, np.random.default_rng(annealer.seed)
-    rows = data.rows.sample(N_SUMMARY_ROWS, rng).completed_by(lambda: rbm, rng)
-    features = rbm.hidden_mean(rows.read(slice(_N_FEATURE_ROWS)))
+    rows = data.rows.sample(N_SAMPLED_ROWS, rng).completed_by(lambda: rbm, rng)
+    features = rbm.hidden_mean(next(rows.chunks()))
     if len(features) > 1 and np.ptp(features, axis=0).max() < _MIN_FEATURE_RANGE:
         warn(
             "The features are all constant on the training rows. Check that the rows differ, "

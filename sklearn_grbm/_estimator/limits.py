@@ -2,10 +2,10 @@
 
 import os
 
-from .._core.partition.exact import MAX_ENUMERATION, enumeration_cost
-from .._core.rbm import Units
-from .._core.samplers import SAMPLERS
-from .._core.settings import Settings
+from .._inference.exact import MAX_ENUMERATION, cost_per_state, enumeration_cost, n_enumerated
+from .._model.layer import Layer
+from .._training.plan import Plan
+from .._training.samplers import SAMPLERS
 
 _MAX_SIZE = 2**28  # Numbers in any one matrix that training holds: 1 GiB of float32.
 _MAX_EXACT_SAMPLER_UNITS = 20  # A million states in every update.
@@ -42,24 +42,24 @@ def check_weights_size(n_columns: int, n_hidden: int) -> None:
     _check_size(what, n_columns * n_hidden, "Lower n_components, or use fewer columns.")
 
 
-def check_sampler_size(settings: Settings, units: Units, n_hidden: int) -> None:
-    width = len(units.bias) + n_hidden
-    if settings.sampler == "exact":
+def check_sampler_size(plan: Plan, layer: Layer) -> None:
+    width = len(layer.bias) + plan.n_components
+    if plan.sampler == "exact":
         limit = min(_MAX_EXACT_SAMPLER_UNITS, (_MAX_SIZE // width).bit_length() - 1)
-        if (n_units := units.n_enumerated(n_hidden)) > limit:
+        if (n_units := n_enumerated(layer, plan.n_components)) > limit:
             raise ValueError(
                 f"sampler='exact' would enumerate {n_units} units, and the limit at this width "
                 f"is {limit}. Lower n_components, or use sampler='auto'."
             )
-    elif settings.sampler and SAMPLERS[settings.sampler].persistent:
-        n_chains = settings.n_chains * (settings.n_temperatures if settings.sampler == "pt" else 1)
+    elif plan.sampler and SAMPLERS[plan.sampler].persistent:
+        n_chains = plan.n_chains * (plan.n_temperatures if plan.sampler == "pt" else 1)
         _check_size(f"{n_chains:,} chains", n_chains * width, "Lower n_chains or n_temperatures.")
 
 
-def check_enumerable(units: Units, n_hidden: int) -> None:
-    if enumeration_cost(units, n_hidden) > MAX_ENUMERATION:
-        limit = (MAX_ENUMERATION // units.cost_per_state(n_hidden)).bit_length() - 1
+def check_enumerable(layer: Layer, n_hidden: int) -> None:
+    if enumeration_cost(layer, n_hidden) > MAX_ENUMERATION:
+        limit = (MAX_ENUMERATION // cost_per_state(layer, n_hidden)).bit_length() - 1
         raise ValueError(
-            f"An exact log Z is out of reach for {len(units.bias)} visible and {n_hidden} hidden "
+            f"An exact log Z is out of reach for {len(layer.bias)} visible and {n_hidden} hidden "
             f"units: the limit is {limit} units in the enumerated layer. Use partition='ais'."
         )

@@ -2,61 +2,58 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any
 
-from .._core.partition.annealing import LogPartition
-from .._core.partition.one_base import OneBaseResult
-from .._core.partition.shares import ShareGap
-from .._core.partition.summary import DataSummary
-from .._core.training.state import TrainingState
-from .._core.weighted import WeightedStates
+import numpy as np
 
-_NOT_SAVED = {"saved": False}  # Reading a model must not change its file, or its hash.
-
-
-class CachedLogZ(NamedTuple):
-    """The log Z that scores use, and what else was learned on the way to it."""
-
-    estimate: LogPartition
-    gap: ShareGap | None = None
-    """None if there were no data to compare the model with."""
-    n_betas: int = 0
-    """The length of the last schedule, if it was annealed."""
-    tolerance: float = math.inf
+from .._columns.codec import Columns
+from .._data.moments import Moments
+from .._inference.annealer import DataSummary
+from .._model.rbm import RBM
+from .._training.state import TrainingState
 
 
 @dataclass
 class FitState:
-    """The model itself is not here: it is the public attributes, which users may edit."""
+    """An array estimator's model is not here: it is the public attributes, which users may edit."""
 
     seed: int
     """Drawn once from ``random_state``. Every random stream of the model derives from it."""
-    n_rows_seen: int = 0
-    max_row_norm: float = 0.0
-    """The longest training row, in the RBM's coordinates. Only kept for ``max_update_norm``."""
     training: TrainingState | None = None
     """Where training resumes. None only while the first fit is running."""
     summary: DataSummary | None = None
     """None for a model that has seen no data."""
     checksum: str = ""
-    """Of the public attributes as training left them, to detect a user's edits."""
+    """Of the model as training left it, to detect a user's edits."""
     max_useful_log_z: float = math.inf
     """The log Z above which the RBM fits its training rows worse than independent columns do."""
-    log_z_cache: dict[str, CachedLogZ] = field(default_factory=dict, metadata=_NOT_SAVED)
-    """By checksum if enumerated. Else by that and the ``ais_`` parameters, joined with spaces."""
-    one_base_cache: dict[str, OneBaseResult] = field(default_factory=dict, metadata=_NOT_SAVED)
-    """By checksum, ``ais_chains`` and ``ais_steps``."""
     n_gibbs_calls: int = 0
+
+    # The columns. Each estimator uses some of these.
+    columns: Columns | None = None
+    whiten: str | None = None
+    """What the first plan chose."""
+    rbm: RBM | None = None
+    """A table's model."""
+    covariance: np.ndarray | None = None
+    """Of a table's first warped numbers, for a full noise covariance."""
+    decorrelation: np.ndarray | None = None
+    """For ``whiten="learned"``: what ``whitener_`` does after ``columns``."""
+    moments: Moments | None = None
+    """Of the Gaussian model's first rows and all streamed since."""
+    n_ones: np.ndarray | float = 0.0
+    """The sum (n_features,) of the binary model's last fit, and of all streamed since."""
+
+    # The rows seen
+    n_rows_seen: int = 0
     mean_weight: float = 1.0
-    """The mean ``sample_weight`` of the rows seen."""
+    """Their mean ``sample_weight``."""
     efficiency: float = 1.0
     """Their effective number, as a share of ``n_rows_seen``. Unequal weights lower it."""
     n_idle_calls: int = 0
     """The calls of ``partial_fit`` in a row that drew no row, so that the next draws anew."""
-    prior_cache: dict[str, WeightedStates] = field(default_factory=dict, metadata=_NOT_SAVED)
-    """By checksum and ``ais_chains``: the many states that ``denoise`` and ``impute`` start at."""
+    max_row_norm: float = 0.0
+    """The longest, as visible values. It is only kept for ``max_update_norm``."""
 
-    @property
-    def n_effective_rows(self) -> int:
-        """The number of rows that the automatic settings go by."""
-        return round(self.efficiency * self.n_rows_seen)
+    cache: dict[Any, Any] = field(default_factory=dict, init=False)
+    """Results about the model. They are not saved, as reading a model must not change its file."""

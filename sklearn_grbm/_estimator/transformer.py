@@ -1,20 +1,80 @@
-"""The scikit-learn conventions that the estimators follow: tags, names, callbacks, pickling."""
+"""The conventions that the estimators follow: tags, names, failed calls, and saving.
 
-from typing import Any
+A saved estimator has its parameters, its public attributes, ``_format_version``, and under
+``"_fitted"`` its private records as ``_records.py`` writes them. A change to the name or meaning of
+a saved field is a new format: raise ``FORMAT_VERSION``, unless that has been done since the last
+release, and extend ``migration.py``.
+"""
+
+import functools
+import sys
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
 
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags
 
-from .._warnings import warn
+from .._backends import full_precision
+from .._columns.whitening import Whitening
+from .._records import from_plain, to_plain
 from .callbacks import CallbackSupportMixin
-from .migration import from_format_1
-from .persistence import FORMAT_VERSION, from_plain, is_record, to_plain
+from .migration import from_format_1, from_format_2
+from .state import FitState
+
+FORMAT_VERSION = 3
+_RECORDS = {"_state": FitState, "_whitening": Whitening}
+_Method = TypeVar("_Method", bound=Callable[..., Any])
+
+
+def shallow_copy(estimator: Any) -> Any:
+    """``copy.copy`` would convert the estimator to its saved form and back."""
+    twin = object.__new__(type(estimator))
+    twin.__dict__.update(vars(estimator))
+    return twin
+
+
+def all_or_nothing(method: _Method) -> _Method:
+    """Run a fitting method on a shallow copy, and take over its attributes only if it succeeds.
+
+    The method may therefore set attributes freely, but must copy an array or a record before it
+    changes it.
+    """
+
+    @functools.wraps(method)
+    def wrapper(self: Any, *arguments: Any, **options: Any) -> Any:
+        self.__dict__ = method(shallow_copy(self), *arguments, **options).__dict__
+        return self
+
+    return cast(_Method, wrapper)
+
+
+def uses_device(method: _Method) -> _Method:
+    """Run an estimator's method at full precision, and explain a shortage of GPU memory."""
+
+    @functools.wraps(method)
+    def wrapper(self: Any, *arguments: Any, **options: Any) -> Any:
+        try:
+            with full_precision(self.device):
+                return method(self, *arguments, **options)
+        except RuntimeError as error:
+            torch = sys.modules.get("torch")
+            if torch is None or not isinstance(error, torch.cuda.OutOfMemoryError):
+                raise
+            cause = str(error)
+        # Raised outside the except block, so that no traceback keeps the call's tensors alive.
+        raise MemoryError(
+            f"device={self.device!r} has too little free memory for this model. Lower "
+            "n_components, batch_size or n_chains, free the GPU, or use device='cpu'. "
+            f"PyTorch reports: {cause}"
+        )
+
+    return cast(_Method, wrapper)
 
 
 class Transformer(
     CallbackSupportMixin, ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
 ):
-    """Takes sparse input, keeps float32, and is saved as ``persistence`` describes."""
+    """Takes sparse input, keeps float32, and is saved as plain data."""
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -22,18 +82,11 @@ class Transformer(
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
 
-    def __setattr__(self, name: str, value: Any) -> None:
-        """``BernoulliRBM``'s examples assign to ``n_iter``, which would be ignored here."""
-        if name == "n_iter" and hasattr(self, "max_iter") and name not in self._get_param_names():
-            warn(
-                f"{type(self).__name__} has no parameter n_iter, so setting it has no effect. Set "
-                f"max_iter={value!r} instead."
-            )
-        super().__setattr__(name, value)
-
     def __getstate__(self) -> dict[str, Any]:
-        state = {**super().__getstate__(), "_format_version": FORMAT_VERSION}
-        return state | {name: to_plain(value) for name, value in state.items() if is_record(value)}
+        state = dict(super().__getstate__())
+        names = [name for name, kind in _RECORDS.items() if isinstance(state.get(name), kind)]
+        fitted = {name: to_plain(state.pop(name)) for name in names}
+        return state | {"_fitted": fitted, "_format_version": FORMAT_VERSION}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         state = dict(state)
@@ -42,7 +95,7 @@ class Transformer(
                 f"This {type(self).__name__} was saved in format {version}, and this release of "
                 f"sklearn_grbm reads formats up to {FORMAT_VERSION}. Upgrade sklearn_grbm."
             )
-        if version == 1:
-            state = from_format_1(state, type(self))
-        state |= {name: from_plain(value) for name, value in state.items() if is_record(value)}
-        super().__setstate__(state)
+        state = from_format_1(state, type(self)) if version == 1 else state
+        state = from_format_2(state) if version <= 2 else state
+        fitted = {name: from_plain(_RECORDS[name], x) for name, x in state.pop("_fitted").items()}
+        super().__setstate__(state | fitted)

@@ -3,14 +3,15 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._core.data.rows import Matrix
-from .._core.seeds import Stream
-from .._core.weighted import draw_by_weight, effective_size
-from .arrays import check_per_column, masked_as_nan
-from .copies import merged_copies
+from .._data.discrete import MAX_DISCRETE_VALUES
+from .._data.draws import Stream, draw_by_weight, effective_size
+from .._data.rows import MAX_COPY_SIZE, Matrix, dense, map_rows, row_hashes, sample_positions
+from .inputs import check_per_column, masked_as_nan
 from .state import FitState
 
 _MAX_COPIES = 100  # Of a chunk's rows, on average. It bounds the time that a heavy chunk takes.
+_MIN_COPY_SHARE = 0.01  # Fewer copies cannot sway a validation score.
+_MIN_MASS_RATIO = 10  # A row so much commoner than the others, such as one of zeros, will recur.
 
 
 def check_weights(sample_weight: ArrayLike | None, n_rows: int) -> np.ndarray | None:
@@ -31,6 +32,42 @@ def check_weights(sample_weight: ArrayLike | None, n_rows: int) -> np.ndarray | 
 
 def _mean(weights: np.ndarray) -> float:
     return float(weights.max() * np.mean(weights / weights.max()))  # Their sum might overflow.
+
+
+def _may_repeat_by_chance(rows: np.ndarray, n_distinct: int) -> bool:
+    """Judge by a sample of the distinct rows, as if its many-valued columns were independent."""
+    log_n_repeats = np.log(n_distinct**2 / 2)
+    for column in rows.T:
+        shares = np.unique(column, return_counts=True)[1] / len(rows)
+        if len(shares) > MAX_DISCRETE_VALUES:
+            log_n_repeats += np.log(shares @ shares)
+    return n_distinct <= MAX_DISCRETE_VALUES or bool(log_n_repeats >= 0)
+
+
+def merged_copies(
+    X: Matrix, weights: np.ndarray | None, continuous: np.ndarray
+) -> tuple[Matrix, np.ndarray | None]:
+    """Turn the copies of a row into its weight, given the positions of ``continuous`` columns.
+
+    Copies on both sides of the validation split would hide overfitting, and the plan would take
+    them for more data. Discrete rows are left alone: they repeat by chance, in new data too.
+    """
+    n_rows, n_columns = X.shape
+    if not len(continuous) or n_rows * n_columns > MAX_COPY_SIZE:  # Such data stay where they are.
+        return X, weights
+    hashes = map_rows(lambda rows: row_hashes(rows, np.random.default_rng(0)), X, np.uint64)
+    _, firsts, groups, counts = np.unique(
+        hashes, return_index=True, return_inverse=True, return_counts=True
+    )
+    is_mass = counts > max(_MIN_COPY_SHARE * n_rows, _MIN_MASS_RATIO * np.median(counts))
+    originals = np.where(is_mass[groups], np.arange(n_rows), firsts[groups])
+    kept = np.unique(originals)
+    if len(kept) > (1 - _MIN_COPY_SHARE) * n_rows:
+        return X, weights
+    sample = dense(X[firsts[sample_positions(len(firsts), n_columns, None)]])
+    if _may_repeat_by_chance(sample[:, continuous], len(firsts)):
+        return X, weights
+    return X[kept], np.bincount(originals, np.ones(n_rows) if weights is None else weights)[kept]
 
 
 def first_rows(

@@ -11,11 +11,11 @@ from numpy.typing import ArrayLike
 from scipy.special import expit
 from sklearn.utils import Bunch
 
-from .._core.data.rows import chunks, map_rows
-from .._core.data.whitening import VARIANCE_FLOOR
-from .._estimator.numeric import NumericRBM
-from .._estimator.validation import Number, check_value, draw_seed
+from .._columns.whitening import VARIANCE_FLOOR
+from .._data.rows import chunks, map_rows
+from .._estimator.array_rbm import ArrayRBM
 from .._gaussian import GaussianBinaryRBM
+from .._validation import Number, check_value, draw_seed
 from ._checks import check_one_scale, check_rbm
 from ._gabor import fit_gabors
 from ._sources import separate_sources
@@ -48,11 +48,11 @@ def _components_by_order(
                 f"A model with {n_hidden} hidden units has more than the limit of {max_states:,} "
                 f"components to list. Pass max_active={order - 1} or less."
             )
-    mapped = rbm._mapped_rbm()
-    weights, bias = mapped.rbm.weights, mapped.rbm.visible.bias
-    alone = mapped.rbm.hidden_bias + bias @ weights + (weights**2).sum(axis=0) / 2
+    model = rbm._get_rbm()
+    weights, bias = model.weights, model.visible.bias
+    alone = model.hidden_bias + bias @ weights + (weights**2).sum(axis=0) / 2
     gram = weights.T @ weights if len(orders) > 2 else np.empty((0, 0))
-    log_weight = mapped.data_map.log_volume() + mapped.rbm.visible.log_constant() + bias @ bias / 2
+    log_weight = rbm._columns.log_volume() + model.visible.gaussian.log_constant() + bias @ bias / 2
     log_all_off = log_weight - rbm.log_partition().value
     for order in orders:
         active = np.array(list(itertools.combinations(range(n_hidden), order)), dtype=np.intp)
@@ -101,13 +101,13 @@ def mixture_components(rbm: GaussianBinaryRBM, max_active: int | None = None) ->
         np.put_along_axis(block, active, True, axis=1)
         states.append(block)
         weights.append(weight)
-    mapped, hidden, linear = rbm._mapped_rbm(), np.vstack(states), rbm._data_map().linear_part()
+    model, hidden, linear = rbm._get_rbm(), np.vstack(states), rbm._columns.linear_part()
     # Square roots of the covariance in the modelled directions, and in the empty ones.
-    root = linear.backward(mapped.rbm.visible.mean(np.eye(len(mapped.rbm.weights))))
-    empty = np.diag(linear.scale) - linear.backward(linear.forward(np.diag(linear.scale)))
+    root = linear.decode(model.visible.mean(np.eye(len(model.weights))))
+    empty = np.diag(linear.scale) - linear.decode(linear.encode(np.diag(linear.scale)))
     return Bunch(
         states=hidden,
-        means=mapped.mean_rows(hidden),
+        means=rbm._columns.decode(model.visible_mean(hidden)),
         weights=np.concatenate(weights),
         covariance=root.T @ root + VARIANCE_FLOOR * empty.T @ empty,
     )
@@ -142,7 +142,7 @@ def weight_by_active_units(rbm: GaussianBinaryRBM, max_active: int | None = None
     return np.array([weights.sum() for _, weights in orders])
 
 
-def log_experts(rbm: NumericRBM, X: ArrayLike) -> np.ndarray:
+def log_experts(rbm: ArrayRBM, X: ArrayLike) -> np.ndarray:
     """Write an RBM as a product of experts, one for each hidden unit.
 
     In a Gaussian model with K hidden units, an expert is a sum of two Gaussians with K times the
@@ -169,18 +169,17 @@ def log_experts(rbm: NumericRBM, X: ArrayLike) -> np.ndarray:
     """
     check_rbm(rbm)
     check_one_scale(rbm, "log_experts")
-    rows, mapped = rbm._check_input(X), rbm._mapped_rbm()
 
     def on_chunk(chunk: np.ndarray) -> np.ndarray:
-        clean = mapped.data_map.clean_for_score(chunk)
+        clean = rbm._columns.clean_for_score(chunk)
         own = np.logaddexp(0, _logits(rbm, clean))
-        shared = -mapped.free_energy(clean) - own.sum(axis=1)
+        shared = -rbm._free_energy(clean) - own.sum(axis=1)
         return own + shared[:, None] / own.shape[1]
 
-    return map_rows(on_chunk, rows, np.float64)
+    return map_rows(on_chunk, rbm._read(X), np.float64)
 
 
-def active_unit_histogram(rbm: NumericRBM, X: ArrayLike, *, random_state: Any = None) -> np.ndarray:
+def active_unit_histogram(rbm: ArrayRBM, X: ArrayLike, *, random_state: Any = None) -> np.ndarray:
     """Draw a hidden state for each row, and count active units (Fig. 5 of Melchior et al.).
 
     Parameters
@@ -205,30 +204,30 @@ def active_unit_histogram(rbm: NumericRBM, X: ArrayLike, *, random_state: Any = 
     array([1, 2, 0])
     """
     check_rbm(rbm)
-    rows, rng = rbm._check_input(X), np.random.default_rng(draw_seed(random_state))
-    mapped = rbm._mapped_rbm()
-    counts = map_rows(lambda chunk: mapped.draw_hidden(chunk, rng)[0].sum(axis=1), rows, np.intp)
+    rows, rng = rbm._read(X), np.random.default_rng(draw_seed(random_state))
+    model, columns = rbm._get_rbm(), rbm._columns
+    states = (model.draw_hidden(columns.encode(columns.clean(x)), rng)[0] for x in chunks(rows))
+    counts = np.hstack([hidden.sum(axis=1) for hidden in states])
     return np.bincount(counts, minlength=len(rbm.components_) + 1)
 
 
-def _logits(rbm: NumericRBM, clean: np.ndarray) -> np.ndarray:
+def _logits(rbm: ArrayRBM, clean: np.ndarray) -> np.ndarray:
     return clean @ rbm.components_.T + rbm.intercept_hidden_
 
 
 def _clean_and_noisy(
-    rbm: NumericRBM, X: ArrayLike, noise: float, random_state: Any
+    rbm: ArrayRBM, X: ArrayLike, noise: float, random_state: Any
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Yield chunks of X as scores read them, each with a corrupted copy."""
-    units, clean_for_score = rbm._get_rbm().visible, rbm._data_map().clean_for_score
-    ends = "[]" if units.max_corruption < np.inf else "[)"
-    check_value("noise", noise, (Number(0, units.max_corruption, ends),))
+    columns, highest = rbm._columns, 2 * rbm._columns.max_noise  # A coin flips half of the bits.
+    check_value("noise", noise, (Number(0, highest, "[]" if highest < np.inf else "[)"),))
     rng = np.random.default_rng(draw_seed(random_state))
-    for clean in map(clean_for_score, chunks(rbm._check_input(X))):
-        yield clean, units.corrupt(clean, noise, rng)
+    for clean in map(columns.clean_for_score, chunks(rbm._read(X))):
+        yield clean, columns.corrupt(clean, noise, rng)
 
 
 def denoising_error(
-    rbm: NumericRBM, X: ArrayLike, noise: float, *, random_state: Any = None
+    rbm: ArrayRBM, X: ArrayLike, noise: float, *, random_state: Any = None
 ) -> float:
     """Corrupt the rows, reconstruct them once by mean field, and measure the squared error.
 
@@ -268,7 +267,7 @@ def denoising_error(
     return float(np.concatenate(errors).mean())
 
 
-def novelty(rbm: NumericRBM, X: ArrayLike, noise: float, *, random_state: Any = None) -> float:
+def novelty(rbm: ArrayRBM, X: ArrayLike, noise: float, *, random_state: Any = None) -> float:
     """Corrupt the rows, and measure how much their free energy rises.
 
     This is the novelty measure of Marlin et al. It needs no log Z.
@@ -300,9 +299,8 @@ def novelty(rbm: NumericRBM, X: ArrayLike, noise: float, *, random_state: Any = 
     2
     """
     check_rbm(rbm)
-    mapped = rbm._mapped_rbm()
     rises = [
-        mapped.free_energy(noisy) - mapped.free_energy(clean)
+        rbm._free_energy(noisy) - rbm._free_energy(clean)
         for clean, noisy in _clean_and_noisy(rbm, X, noise, random_state)
     ]
     return float(np.concatenate(rises).mean())

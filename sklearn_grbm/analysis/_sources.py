@@ -4,11 +4,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils import Bunch
 
-from .._core.data.moments import Moments
-from .._core.data.rows import Matrix, chunks, map_rows
-from .._core.data.whitening import fit_whitening
-from .._estimator.validation import COUNT, check_value
+from .._columns.whitening import fit_whitening
+from .._data.moments import Moments
+from .._data.rows import Matrix, chunks, map_rows
 from .._gaussian import GaussianBinaryRBM
+from .._validation import COUNT, check_value
 from .._warnings import warn
 from ..metrics import _merged_axes
 from ._checks import check_rbm
@@ -20,7 +20,7 @@ _MIN_SINGULAR_VALUE = 0.3
 
 def weighted_filters(rbm: GaussianBinaryRBM, X: Matrix) -> np.ndarray:
     """Scale each filter by the standard deviation of its unit on X, so idle units count less."""
-    outputs = Moments.of(map(rbm._encoder(), chunks(X)), len(rbm.components_), full=False)
+    outputs = Moments.empty(len(rbm.components_), full=False).updated(map(rbm._features, chunks(X)))
     return rbm.components_ * outputs.std[:, None]
 
 
@@ -97,12 +97,12 @@ def separate_sources(rbm: GaussianBinaryRBM, X: ArrayLike, n_sources: int | None
     """
     check_rbm(rbm, GaussianBinaryRBM)
     check_value("n_sources", n_sources, (None, COUNT))
-    rows = rbm._check_input(X, min_rows=2)
-    whitening = fit_whitening(Moments.of(chunks(rows), rows.shape[1], full=True), "zca")
+    rows = rbm._read(X, min_rows=2)
+    whitening = fit_whitening(Moments.of(rows), "zca")
     filters = whitening.filters_forward(weighted_filters(rbm, rows))
     axes = _source_axes(filters[filters.any(axis=1)], n_sources)
 
-    patterns = whitening.linear_part().backward(axes)  # (n_sources, n_features)
+    patterns = whitening.linear_part().decode(axes)  # (n_sources, n_features)
     signs = np.sign(np.take_along_axis(patterns, np.abs(patterns).argmax(axis=1)[:, None], axis=1))
     order = np.argsort(-np.linalg.norm(patterns, axis=1))
     unmixing, mean = whitening.filters_backward((signs * axes)[order]), whitening.mean

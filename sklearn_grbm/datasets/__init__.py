@@ -11,9 +11,9 @@ from numpy.typing import ArrayLike
 from sklearn.datasets import load_sample_images
 from sklearn.utils import Bunch
 
-from .._estimator.arrays import check_matrix, masked_as_nan
+from .._estimator.inputs import check_matrix, masked_as_nan
 from .._estimator.limits import check_fits_memory
-from .._estimator.validation import COUNT, check_value, draw_seed
+from .._validation import COUNT, check_value, draw_seed
 from ._fetch import fetch_natural_patches, fetch_silhouettes
 
 __all__ = ["fetch_natural_patches", "fetch_silhouettes", "load_patches", "make_laplace_mixture"]

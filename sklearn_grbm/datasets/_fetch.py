@@ -1,21 +1,63 @@
 """The papers' own data sets, downloaded once into scikit-learn's cache."""
 
 import hashlib
+import io
 import os
 import tempfile
+import time
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
+from http import HTTPStatus
+from http.client import HTTPException, InvalidURL
 from numbers import Integral
 from pathlib import Path
+from ssl import SSLCertVerificationError
 from typing import Any
+from urllib.error import HTTPError, URLError
+from urllib.request import Request, urlopen
 
 import numpy as np
 from scipy.io import loadmat
 from sklearn.datasets import get_data_home
 from sklearn.utils import Bunch
 
-from .._estimator.validation import BOOLEAN, POSITIVE, Number, check_value
-from ._download import download
+from .._validation import BOOLEAN, POSITIVE, Number, check_value
+
+_HEADERS = {"User-Agent": "sklearn_grbm"}  # Some hosts refuse urllib's own.
+_BUSY = (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS)  # The 4xx codes that pass.
+
+
+def _diagnose(error: Exception) -> tuple[bool, str]:
+    """Return whether another try may succeed, and what else the user can do."""
+    if isinstance(error, HTTPError):
+        error.close()
+        if error.code >= HTTPStatus.INTERNAL_SERVER_ERROR or error.code in _BUSY:
+            return True, "Try again later"
+        return False, "Check the address and your access to it"
+    cause = error.reason if isinstance(error, URLError) else error
+    if isinstance(cause, SSLCertVerificationError):
+        return False, "Update Python's certificates"
+    if isinstance(cause, str | ValueError | InvalidURL | FileNotFoundError | IsADirectoryError):
+        return False, "Check the address"
+    return True, "Check the connection, raise timeout"
+
+
+def _download(url: str, n_retries: int, delay: float, timeout: float, by_hand: str) -> bytes:
+    """scikit-learn's ``fetch_file`` has no timeout, and pooch has no delay and no ``file://``."""
+    while True:
+        try:
+            with urlopen(Request(url, headers=_HEADERS), timeout=timeout) as response:
+                return response.read()
+        except (OSError, HTTPException, ValueError) as error:
+            may_pass, remedy = _diagnose(error)
+            problem = f"Could not download {url} ({error})."
+            if not (may_pass and n_retries):
+                raise OSError(f"{problem} {remedy}, pass a mirror as url, or {by_hand}.") from error
+        # The level is that of whoever called a fetcher.
+        warnings.warn(f"{problem} Retrying in {delay:g} s.", stacklevel=4)
+        time.sleep(delay)
+        n_retries -= 1
 
 
 @dataclass(frozen=True)
@@ -27,19 +69,17 @@ class _Archive:
     sha256: str | None
     convert: Callable[[dict[str, Any]], Bunch]
 
-    def read(self, path: Path, origin: object, remedy: str) -> Bunch:
-        with path.open("rb") as file:
-            try:
-                if self.sha256 and hashlib.file_digest(file, "sha256").hexdigest() != self.sha256:
-                    raise ValueError(f"its SHA-256 checksum is not {self.sha256}")
-                file.seek(0)
-                return self.convert(loadmat(file))
-            except MemoryError:
-                raise
-            except Exception as error:  # SciPy's reader fails in many ways on a damaged file.
-                raise OSError(
-                    f"{origin} is damaged, or is not {self.filename} ({error!r}). {remedy}"
-                ) from error
+    def read(self, content: bytes, origin: object, remedy: str) -> Bunch:
+        try:
+            if self.sha256 and hashlib.sha256(content).hexdigest() != self.sha256:
+                raise ValueError(f"its SHA-256 checksum is not {self.sha256}")
+            return self.convert(loadmat(io.BytesIO(content)))
+        except MemoryError:
+            raise
+        except Exception as error:  # SciPy's reader fails in many ways on a damaged file.
+            raise OSError(
+                f"{origin} is damaged, or is not {self.filename} ({error!r}). {remedy}"
+            ) from error
 
     def fetch(
         self,
@@ -58,24 +98,20 @@ class _Archive:
             raise ValueError(f"url must be an address such as 'https://...', or None; got {url!r}.")
         path, url = Path(get_data_home(data_home), "sklearn_grbm", self.filename), url or self.url
         if path.exists():
-            return self.read(path, path, "Delete it, and fetch again.")
+            return self.read(path.read_bytes(), path, "Delete it, and fetch again.")
         by_hand = f"put a copy of the file at {path}"
         if not download_if_missing:
             raise OSError(f"The data are not cached. Set download_if_missing=True, or {by_hand}.")
         path.parent.mkdir(exist_ok=True)
-        # The file takes its name in the cache only once it is whole and has been read.
-        with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-            draft = Path(folder, self.filename)
-            data = download(
-                url,
-                draft,
-                lambda file: self.read(file, url, "Try again, or pass a mirror as url."),
-                n_retries=n_retries,
-                delay=delay,
-                timeout=timeout,
-                last_resort=f"pass a mirror as url, or {by_hand}",
-            )
-            draft.replace(path)
+        content = _download(url, n_retries, delay, timeout, by_hand)
+        data = self.read(content, url, "Try again, or pass a mirror as url.")
+        try:  # The file takes its name in the cache only once it is whole.
+            with tempfile.TemporaryDirectory(dir=path.parent) as folder:
+                (draft := Path(folder, self.filename)).write_bytes(content)
+                draft.replace(path)
+        except OSError as error:
+            remedy = "Free some space, or pass another data_home."
+            raise OSError(f"Could not save {path} ({error}). {remedy}") from error
         return data
 
 

@@ -1,18 +1,16 @@
 """Compiling the kernels, and their cache."""
 
-import errno
 import os
-import runpy
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
-from numba.core import caching
+from helpers import CPU, data_for, quick
 
 import sklearn_grbm
-from sklearn_grbm._backends.cpu import disk_cache, jit
 
 PACKAGE = Path(sklearn_grbm.__file__).parent
 COUNT_COMPILATIONS = """
@@ -49,19 +47,18 @@ def test_import_compiles_nothing_and_later_processes_reuse_the_cache(tmp_path):
     assert run(COUNT_COMPILATIONS, tmp_path) == [0, 0]
 
 
-def test_works_where_no_cache_can_be_written(tmp_path):
-    """A file in each folder's place stops even the superuser."""
+def test_a_read_only_package_is_cached_in_the_users_folder(tmp_path):
+    """A file in the cache folder's place stops even the superuser."""
     shutil.copytree(PACKAGE, tmp_path / PACKAGE.name, ignore=shutil.ignore_patterns("__pyc*"))
     (tmp_path / PACKAGE.name / "_backends" / "cpu" / "__pycache__").touch()
-    (tmp_path / "home").touch()
     homes = dict.fromkeys(["HOME", "XDG_CACHE_HOME"], str(tmp_path / "home"))
     assert run(COUNT_COMPILATIONS, tmp_path, **homes)[1] > 0
-    assert not list(tmp_path.rglob("*.nbi"))
+    assert list((tmp_path / "home").rglob("*.nbi"))
 
 
 def test_optional_packages_are_not_imported_unasked(tmp_path):
     """Empty stand-ins make an import show, whether or not the real package is installed."""
-    names = ["torch", "triton", "matplotlib", "PIL"]
+    names = ["torch", "matplotlib", "PIL"]
     for name in names:
         (tmp_path / f"{name}.py").touch()
     count = f"print(len(sys.modules.keys() & {names}))"
@@ -87,95 +84,14 @@ def backends(tmp_path):
     return folder
 
 
-def test_an_edit_to_a_file_that_a_kernel_calls_takes_effect(backends, tmp_path):
-    draws = run(DRAW, tmp_path)
-    for name, old, new in [
-        ("cpu/jit.py", "uint32(index) + uint32(key)", "uint32(index + 1) + uint32(key)"),
-        ("random_stream.py", "STREAM_STEP = ", "STREAM_STEP = 2 + "),
-    ]:
-        assert list(backends.rglob("kernels.draw_bits*.nbc"))
-        (backends / name).write_text((backends / name).read_text().replace(old, new))
-        draws += run(DRAW, tmp_path)
-    assert len(set(draws)) == 3
+def test_an_upgrade_of_a_file_that_a_kernel_calls_takes_effect(backends, tmp_path):
+    before, callee = run(DRAW, tmp_path), backends / "cpu" / "jit.py"
+    assert list(backends.rglob("kernels.draw_bits*.nbc"))
+    callee.write_text(callee.read_text().replace("STREAM_STEP = ", "STREAM_STEP = 2 + "))
+    assert run(DRAW, tmp_path) != before
 
 
-def test_kernels_compile_without_numbas_undocumented_options(backends, tmp_path, capsys):
-    drop = """
-from numba.core.cpu import CPUTargetOptions
-for name in "_nrt", "forceinline", "no_cpython_wrapper", "no_cfunc_wrapper":
-    setattr(CPUTargetOptions, name, None)
-"""
-    exec(DRAW, {})
-    assert run(drop + DRAW, tmp_path) == [int(capsys.readouterr().out)]
-
-
-def test_the_undocumented_options_are_used_while_numba_has_them():
-    assert {"_nrt", "forceinline", "no_cpython_wrapper"} <= jit.exp.targetoptions.keys()
-
-
-@pytest.fixture
-def call(tmp_path, monkeypatch):
-    """Call a kernel as a new process would. Return its result, and whether it was cached."""
-    monkeypatch.setattr("numba.config.CACHE_DIR", str(tmp_path / "cache"))
-    (tmp_path / "tiny.py").write_text("def add(x):\n    return x + STEP\n")
-
-    def call(x, step=1):
-        add = runpy.run_path(tmp_path / "tiny.py", {"STEP": step}, __name__)["add"]
-        kernel = jit.kernel(add)
-        return kernel(x), bool(kernel.stats.cache_hits)
-
-    return call
-
-
-@pytest.mark.parametrize("suffix", ["nbi", "nbc"])
-@pytest.mark.parametrize(
-    "damage",
-    [lambda _: b"", lambda data: data[: len(data) // 2], lambda data: bytes(len(data))],
-    ids=["emptied", "truncated", "zeroed"],
-)
-def test_a_damaged_cache_is_replaced(call, tmp_path, suffix, damage):
-    call(1)
-    (path,) = tmp_path.rglob(f"*.{suffix}")
-    path.write_bytes(damage(path.read_bytes()))
-    assert [call(1), call(1)] == [(2, False), (2, True)]
-
-
-def test_damage_that_still_unpickles_is_noticed(call, tmp_path):
-    call(1)
-    (path,) = tmp_path.rglob("*.nbc")
-    path.write_bytes(path.read_bytes().replace(b"cfunc", b"cfunk", 1))
-    assert call(1) == (2, False)
-
-
-def test_code_for_another_signature_is_not_run(call, tmp_path):
-    """Two processes that compile at once can give their data files the same name."""
-    call(1), call(0.5)
-    shutil.copy(*sorted(tmp_path.rglob("*.nbc")))
-    assert call(0.5) == (1.5, False)
-
-
-def test_a_full_disk_neither_fails_nor_revives_old_code(call, monkeypatch):
-    def replace_only_the_index(source, target, replace=os.replace):
-        if target.endswith(".nbc"):
-            raise OSError(errno.ENOSPC, "No space left on device")
-        replace(source, target)
-
-    call(1)
-    monkeypatch.setattr(disk_cache, "_sources_digest", lambda: b"upgraded")
-    monkeypatch.setattr(os, "replace", replace_only_the_index)
-    assert [call(1, step=2), call(1, step=2)] == [(3, False)] * 2
-
-
-def test_an_index_that_can_be_neither_read_nor_written(call, tmp_path):
-    call(1)
-    (path,) = tmp_path.rglob("*.nbi")
-    path.unlink()
-    path.mkdir()
-    assert call(1) == (2, False)
-
-
-@pytest.mark.parametrize("name", ["FunctionCache", "IndexDataCacheFile"])
-def test_kernels_run_uncached_without_numbas_private_classes(call, monkeypatch, name):
-    monkeypatch.delattr(caching, name)
-    disk_cache._cache_class.cache_clear()
-    assert [call(1), call(1)] == [(2, False)] * 2
+def test_rates_of_any_type_share_one_compiled_update(estimator):
+    for rate, momentum in (0.01, 0.5), (np.float32(0.01), 0):
+        quick(estimator, max_iter=2, learning_rate=rate, momentum=momentum).fit(data_for(estimator))
+    assert len(CPU.optimizer_step.signatures) == len(CPU.lerp.signatures) == 1

@@ -5,14 +5,15 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
+import joblib
 import pytest
 import threadpoolctl
-from helpers import data_for, quick, to_flat
-from numpy.testing import assert_array_equal
+from helpers import data_for, quick
+from numpy.testing import assert_allclose, assert_array_equal
 from threadpoolctl import ThreadpoolController, threadpool_limits
 
 from sklearn_grbm import BernoulliRBMInductive, GaussianBinaryRBM
-from sklearn_grbm._backends import blas_limits, threads
+from sklearn_grbm._backends import threads
 
 
 def counts():
@@ -57,7 +58,7 @@ def test_a_forked_child_gets_threads_of_its_own():
             assert pool.apply(pieces_and_threads, (2, 1e9, 2)) == ([0, 1], 2)
 
 
-@pytest.mark.filterwarnings("ignore:The model fits", "ignore:log Z")
+@pytest.mark.filterwarnings("ignore:The model", "ignore:log Z")
 @pytest.mark.parametrize(
     ("estimator", "principle"),
     [(GaussianBinaryRBM, "ml"), (BernoulliRBMInductive, "sml"), (BernoulliRBMInductive, "pl")],
@@ -71,8 +72,8 @@ def test_restarts_and_annealing_do_not_depend_on_threads(estimator, principle, m
             rbm = quick(estimator, 150, principle=principle, max_iter=5, n_init=2, ais_steps=20)
             models.append(rbm.fit(X))
             estimates.append(rbm.log_partition("ais").value)
-    # What the runs return. The caller's own process then turns it into the public attributes.
-    assert_array_equal(*(to_flat(rbm._state.training.rbm) for rbm in models))
+    # The caller's own BLAS turns the runs' results into the attributes, in float64.
+    assert_allclose(*(rbm.components_ for rbm in models), rtol=1e-9, atol=1e-12)
     assert estimates[0] == pytest.approx(estimates[1], rel=1e-12)
 
 
@@ -145,38 +146,22 @@ def test_holders_in_two_threads_leave_in_any_order(actors, first_to_leave):
         assert counts() == {1}
 
 
-def test_a_holder_inside_the_users_block_may_leave_first(actors):
-    with threadpool_limits(2):
-        with threads.serial_blas():
-            actors[0].enter(threads.serial_blas)
-        assert actors[0].do(counts) == {1}
-        actors[0].leave()
-        assert counts() == {2}
+@pytest.mark.filterwarnings("ignore:The model", "ignore:log Z")
+def test_fits_in_several_threads_match_serial_ones_and_give_the_limit_back(actors):
+    X = data_for(BernoulliRBMInductive, 100, 137)
 
+    def fit(seed):
+        rbm = quick(BernoulliRBMInductive, 150, max_iter=3 + seed, n_init=2, random_state=seed)
+        return rbm.fit(X)
 
-def test_a_limit_set_during_another_threads_hold_works_and_stays(actors):
-    holder, user = actors
-    holder.do(lambda: set_limit(3))
-    holder.enter(threads.serial_blas)
-    user.do(lambda: set_limit(2))
-    assert user.do(counts) == {2}
-    holder.leave()
-    assert user.do(counts) == {2}
-
-
-def test_a_block_that_ends_during_another_threads_hold(actors):
-    holder, user = actors
-    user.enter(threadpool_limits, 3)
-    holder.enter(threads.serial_blas)
-    user.leave()
-    holder.leave()
-    assert [actor.do(counts) for actor in actors] == [{2}, {2}]
-
-
-def test_a_second_holder_keeps_to_its_own_limit(actors):
-    actors[0].enter(threads.serial_blas)
-    with threadpool_limits(1), threads.serial_blas():
-        assert n_kernel_threads() == 1
+    results = [
+        joblib.Parallel(n_jobs, backend="threading")(joblib.delayed(fit)(i) for i in range(6))
+        for n_jobs in (3, 1)
+    ]
+    assert_array_equal(*([rbm.components_ for rbm in models] for models in results))
+    assert counts() == {2}
+    with threadpool_limits(1):
+        assert counts() == {1}
 
 
 def test_an_interrupt_gives_the_limit_back(actors):
@@ -187,10 +172,7 @@ def test_an_interrupt_gives_the_limit_back(actors):
 
 @pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="needs fork")
 @pytest.mark.filterwarnings("ignore:.*use of fork")
-def test_a_forked_child_is_free_of_other_threads_holds(actors):
-    actors[0].enter(threads.serial_blas)
-    with multiprocessing.get_context("fork").Pool(1) as pool:
-        assert pool.apply(counts) == {2}
+def test_a_child_forked_by_a_holder_leaves_the_cores_to_its_parent(actors):
     with threads.serial_blas(), multiprocessing.get_context("fork").Pool(1) as pool:
         assert pool.apply(n_kernel_threads) == 1
 
@@ -210,17 +192,14 @@ class PerThreadBlas(threading.local):
 
 @pytest.fixture
 def pretend(monkeypatch):
-    """Let threadpoolctl find only these libraries, on 8 cores."""
+    """Let threadpoolctl find only these libraries."""
 
     def pretend(*libraries):
         def find(controller):
             controller.lib_controllers = list(libraries)
 
         monkeypatch.setattr(ThreadpoolController, "__init__", find)
-        monkeypatch.setattr(blas_limits, "_HOLDS", blas_limits._Holds())
-        monkeypatch.setattr(blas_limits, "cpu_count", lambda: 8)
-        for name in "OMP_NUM_THREADS", "VECLIB_MAXIMUM_THREADS":
-            monkeypatch.delenv(name, raising=False)
+        monkeypatch.setattr(threads, "_BY_PROCESS", {})
 
     return pretend
 
@@ -237,24 +216,6 @@ def test_a_limit_for_each_thread_is_held_and_restored_in_each(actors, pretend):
     assert [actor.do(counts) for actor in actors] == [{3}, {1}]
     second.leave()
     assert second.do(counts) == {4}
-
-
-@pytest.mark.parametrize(
-    ("variables", "n_threads"),
-    [
-        ({}, 8),
-        ({"VECLIB_MAXIMUM_THREADS": "3"}, 3),
-        ({"OMP_NUM_THREADS": "2,1", "VECLIB_MAXIMUM_THREADS": "4"}, 2),
-        ({"OMP_NUM_THREADS": "0", "VECLIB_MAXIMUM_THREADS": "many"}, 8),
-        ({"OMP_NUM_THREADS": "64"}, 8),
-    ],
-)
-def test_kernels_take_the_cores_where_blas_is_unseen(pretend, monkeypatch, variables, n_threads):
-    pretend()
-    for name, value in variables.items():
-        monkeypatch.setenv(name, value)
-    with threads.serial_blas():
-        assert n_kernel_threads() == n_threads
 
 
 def test_threadpool_limits_reaches_the_kernels_where_blas_is_unseen(pretend):

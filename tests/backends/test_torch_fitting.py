@@ -22,16 +22,12 @@ from sklearn.base import clone
 
 torch = pytest.importorskip("torch")
 
-from torch_devices import CUDA, INTERPRETED, NoHostArrays, TapeReplayer, backend_for
+from torch_devices import CUDA, NoHostArrays
 
 from sklearn_grbm import BernoulliRBMInductive as Binary
 from sklearn_grbm import GaussianBinaryRBM as Gaussian
 from sklearn_grbm import MixedRBM, recipes
-from sklearn_grbm._backends.torch import cuda_graphs
-from sklearn_grbm._backends.torch.backend import TorchBackend
-from sklearn_grbm._core.partition import modes, sampling
-from sklearn_grbm._core.training.trainer import Trainer
-from sklearn_grbm._estimator import fitting
+from sklearn_grbm._backends.torch import TorchBackend
 
 pytestmark = pytest.mark.filterwarnings("ignore:The model fits", "ignore:log Z is in doubt")
 
@@ -58,17 +54,17 @@ def device(request):
 
 
 @pytest.fixture
-def as_on_a_gpu(monkeypatch):
-    """Hold CPU tensors to a GPU's rules: no NumPy operands, and steps replayed from a record."""
-    monkeypatch.setattr(cuda_graphs, "EAGER_CALLS", 2)
-    if not torch.cuda.is_available():
-        monkeypatch.setattr(TorchBackend, "replayer", lambda self: TapeReplayer())
+def as_on_a_gpu():
+    """Hold CPU tensors to a GPU's rule: no NumPy operands."""
     with NoHostArrays():
         yield
 
 
 def short(estimator, **params):
+    """It names the sampler, as the automatic one depends on the device."""
     rbm = quick(estimator, 5, n_temperatures=3)
+    if params.get("principle", "ml") in ("ml", "sml"):
+        rbm.set_params(sampler="pcd" if estimator is Binary else "collapsed")
     return rbm.set_params(**params | {"batch_size": 10, "max_iter": 6})
 
 
@@ -94,19 +90,11 @@ def test_grouped_chains_take_the_same_path(kind, device, as_on_a_gpu, in_groups)
     assert_allclose(rbm.transform(X), expected.transform(X), atol=2e-3)
 
 
-@pytest.mark.parametrize("name", [INTERPRETED])
-@pytest.mark.parametrize(("estimator", "params"), [CASES[i] for i in (2, 3, 7, 13)])
-def test_training_through_triton_kernels(name, estimator, params, monkeypatch):
-    X = data_for(estimator, 10)
-    expected = short(estimator, **params).fit(X)
-    monkeypatch.setattr(estimator, "_backend", lambda self: backend_for(name))
-    assert_close_models(short(estimator, **params).fit(X), expected)
-
-
 def test_models_are_as_good(estimator, device):
     X = BITS if estimator is Binary else np.random.default_rng(0).laplace(size=(10_000, 4))
     train, test = np.split(X, [len(X) * 3 // 4])
     settings = {"max_iter": 100} if estimator is Binary else {"max_iter": 30, "init": "random"}
+    settings["sampler"] = "pcd"
     # Rounding makes the back ends' chains diverge within two epochs. Two Gaussian fits then differ
     # by more than the bound below. For means over 32 seeds, the bound is three standard errors.
     seeds = range(1 if estimator is Binary else 32)
@@ -121,11 +109,7 @@ def test_models_are_as_good(estimator, device):
 
 
 @pytest.mark.parametrize("model", [random_binary(14, 13, 0.5), random_gaussian(4, 13, 0.4)])
-def test_every_method(model, device, as_on_a_gpu, monkeypatch):
-    # A recorded step is slow here, so the search and the conditionals' annealing are kept short.
-    monkeypatch.setattr(modes, "_MIN_SEARCH_COST", 0)
-    monkeypatch.setattr(sampling, "_PRIOR_STEPS_RANGE", (2e4, 2e4))
-    monkeypatch.setattr(sampling, "_N_PRIOR_STATES_RANGE", (1024, 1024))
+def test_every_method(model, device, as_on_a_gpu):
     rbm, expected = (
         as_estimator(model, device=name, partition="ais", ais_steps=40) for name in (device, "cpu")
     )
@@ -145,12 +129,10 @@ def test_every_method(model, device, as_on_a_gpu, monkeypatch):
     assert np.abs(distance).max() < 0.25
 
 
-def test_modes_are_balanced(device, monkeypatch):
-    monkeypatch.setattr(fitting, "_MAX_CLUSTER_START_UNITS", 0)
+def test_modes_are_balanced(device):
     X, shares_of = clustered(Binary, [0.4, 0.3, 0.2, 0.1], n_columns=60)
     with NoHostArrays():
         rbm = quick(Binary, 14, max_iter=400, device=device).fit(X)
-    assert rbm._state.training.n_updates > 400 * 6  # It has settled, with jumps.
     assert_allclose(shares_of(rbm.sample(2000, 0)), [0.4, 0.3, 0.2, 0.1], atol=0.05)
 
 
@@ -176,9 +158,9 @@ def test_data_larger_than_the_device_is_streamed(form, device, monkeypatch):
 
 @pytest.mark.parametrize("spare_capacity", [0, 10**6])
 def test_nothing_waits_for_the_device_inside_an_epoch(spare_capacity, device, monkeypatch):
-    trainers, waits, step = [], set(), Trainer.step
+    steps, waits, step = [], set(), TorchBackend.optimizer_step
     monkeypatch.setattr(TorchBackend, "spare_capacity", lambda self: spare_capacity)
-    monkeypatch.setattr(Trainer, "step", lambda *a: trainers.append(a[0]) or step(*a))
+    monkeypatch.setattr(TorchBackend, "optimizer_step", lambda *a: steps.append(1) or step(*a))
 
     class Watch(torch.overrides.TorchFunctionMode):
         def __torch_function__(self, function, types, args=(), kwargs=None):
@@ -190,7 +172,7 @@ def test_nothing_waits_for_the_device_inside_an_epoch(spare_capacity, device, mo
                 "__int__",
                 "__index__",
             ):
-                waits.add(len(trainers))
+                waits.add(len(steps) / 2)  # An update has one for the weights and one for the rest.
             return function(*args, **kwargs or {})
 
     with Watch():
@@ -234,8 +216,8 @@ def test_too_little_memory(estimator, device, monkeypatch):
     assert_same_model(rbm, before)
 
 
-def test_a_graph_outlives_those_of_early_stopping(device, as_on_a_gpu):
-    params = {"early_stopping": True, "max_iter": 3, "batch_size": 10}
+def test_early_stopping_sees_the_same_scores(device, as_on_a_gpu):
+    params = {"sampler": "pcd", "early_stopping": True, "max_iter": 3, "batch_size": 10}
     rbm, expected = (
         quick(Binary, 24, device=name, **params).fit(BITS[:300]) for name in (device, "cpu")
     )

@@ -1,10 +1,7 @@
-"""Each PyTorch and Triton primitive against the default back end."""
+"""Each PyTorch primitive against the default back end."""
 
 import inspect
-import os
-import subprocess
-import sys
-from pathlib import Path
+import pickle
 
 import numpy as np
 import pytest
@@ -13,9 +10,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 pytest.importorskip("torch")
 
-from torch_devices import CUDA, HAS_TRITON, INTERPRETED, backend_for
+from torch_devices import CUDA
 
-from sklearn_grbm._backends import Backend
+from sklearn_grbm._backends import Backend, get_backend
 
 SHAPES = [(1, 1), (5, 3), (37, 141)]
 
@@ -36,7 +33,7 @@ def cases(n, k, scale=1.0):
     coupling += coupling.T
     chains = bits, bits @ coupling, coupling, normal(k), normal(k), rng.random(n), random
     moments = [normal(n, k), normal(n, k), normal(2, n), normal(3, k), normal(n, k)]
-    moments += [rng.random((n, k)), np.array([0.1]), 0.7]
+    moments += [rng.random((n, k)), 0.1, 0.7]
     projected = normal(n, k), normal(n, k), normal(n), normal(k), normal(k), normal(n), normal(k)
     edges = Edges(sorted({0, min(1, k), k // 3, k // 3 + (k > 3), k}))
     levels = rng.random((n, k)) + 0.01
@@ -59,7 +56,7 @@ def cases(n, k, scale=1.0):
         ("scale_rows", normal(k, n), normal(k), normal(n)),
         ("scale_columns", normal(n, k), normal(k)),
         ("add_bias", normal(n, k), normal(k)),
-        ("lerp", normal(k), normal(k), np.array([0.3])),
+        ("lerp", normal(k), normal(k), 0.3),
         ("add_and_project", *projected),
         *(
             ("optimizer_step", *moments, momentum, share)
@@ -90,9 +87,9 @@ def flips(backend, n, d, k, scale):
     return [backend.to_numpy(result) for result in results]
 
 
-@pytest.fixture(params=["torch:cpu", INTERPRETED, CUDA])
+@pytest.fixture(params=["torch:cpu", CUDA])
 def backend(request):
-    return backend_for(request.param)
+    return get_backend(request.param)
 
 
 @pytest.mark.parametrize("shape", SHAPES)
@@ -110,30 +107,24 @@ def test_primitive(backend, shape, number):
 @pytest.mark.parametrize("scale", [0.3, 4.0, 300.0])
 @pytest.mark.parametrize("shape", [(1, 1, 1), (3, 35, 70)])
 def test_flips(backend, shape, scale, monkeypatch):
-    monkeypatch.setattr("sklearn_grbm._backends.torch.backend._MAX_FLIP_SIZE", 2000)
+    monkeypatch.setattr("sklearn_grbm._backends.torch._MAX_FLIP_SIZE", 2000)
     for ours, expected in zip(
         flips(backend, *shape, scale), flips(CPU, *shape, scale), strict=True
     ):
         assert_allclose(ours, expected, rtol=1e-4, atol=1e-4 * max(scale, 1))
 
 
-def test_every_primitive_is_compared(backend):
+def test_every_primitive_is_compared():
     primitives = {name for name, _ in inspect.getmembers(Backend, inspect.isfunction)}
     compared = {case[0] for case in cases(1, 1)} | {"flip_softplus", "flip_softplus_gradient"}
     compared.add("column_groups")
-    used_by_every_fit = {"zeros", "from_numpy", "to_numpy", "upload", "random_stream", "replayer"}
+    used_by_every_fit = {"zeros", "from_numpy", "to_numpy", "upload", "random_stream"}
     others = {"flip_workspace", "spare_capacity", "sigmoid_layer"}  # Seen through the estimators.
     assert {name for name in primitives if name[0] != "_"} == compared | used_by_every_fit | others
-    assert all(hasattr(backend, name) for name in primitives)
 
 
-@pytest.mark.skipif(not HAS_TRITON, reason="needs Triton")
-def test_kernels_compile_for_a_gpu(tmp_path):
-    """The interpreter checks no types, so compile each launch to machine code as well."""
-    environment = os.environ | {"TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": str(tmp_path)}
-    environment["PYTHONPATH"] = str(Path(__file__).parents[1])  # For the tests' helpers.
-    script = Path(__file__).with_name("compile_kernels.py")
-    result = subprocess.run(
-        [sys.executable, script], env=environment, capture_output=True, text=True
+def test_a_back_end_reaches_a_worker(backend):
+    case = cases(5, 3)[0]
+    assert_array_equal(
+        *(outcome(x, *case)[0] for x in (backend, pickle.loads(pickle.dumps(backend))))
     )
-    assert result.returncode == 0 and "FP_FUSION" not in result.stderr, result.stderr

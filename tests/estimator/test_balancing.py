@@ -23,11 +23,11 @@ from sklearn.exceptions import ConvergenceWarning
 
 from sklearn_grbm import BernoulliRBMInductive, GaussianBinaryRBM, recipes
 from sklearn_grbm._core.far_clusters import far_clusters, zca_skews_clusters
-from sklearn_grbm._core.samplers.jumps import Jumps
+from sklearn_grbm._inference.jumps import Jumps
 from sklearn_grbm._core.training import balancing, early_stopping
 from sklearn_grbm._core.training.tilt import TiltProblem
-from sklearn_grbm._core.training.trainer import DivergenceError
-from sklearn_grbm._core.weighted import WeightedStates
+from sklearn_grbm._training.trainer import DivergenceError
+from sklearn_grbm._core.weighted import Particles
 from sklearn_grbm._estimator import fitting
 
 SHARES = [0.4, 0.3, 0.2, 0.1]
@@ -63,7 +63,7 @@ def test_tilts_climb_to_the_likeliest_hidden_bias():
     model, cube = random_binary(8, 4, 1.5), oracle.states(4)
     rbm, X = as_rbm(model), np.random.default_rng(0).random((50, 8)) < 0.6
     problem, tilt = TiltProblem(rbm.hidden_logits(X)), np.zeros(4)
-    states, scores = WeightedStates(cube > 0, rbm.log_hidden_marginal(cube)), []
+    states, scores = Particles(cube > 0, rbm.log_hidden_marginal(cube)), []
     for _ in range(100):
         scores.append(oracle.Binary(model.W, model.b, model.c + tilt).log_density(1.0 * X).mean())
         tilt = problem.improved(tilt, states, cut_heavy_modes=True)

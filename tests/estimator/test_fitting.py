@@ -22,8 +22,8 @@ from scipy.special import expit
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 
 from sklearn_grbm import BernoulliRBMInductive, GaussianBinaryRBM
-from sklearn_grbm._core.training.early_stopping import EarlyStopping
-from sklearn_grbm._core.training.trainer import Trainer
+from sklearn_grbm._training.stopping import EarlyStopping
+from sklearn_grbm._training.trainer import Trainer
 
 
 @pytest.fixture
@@ -188,7 +188,7 @@ def test_falling_back_to_the_start_warns():
 
 
 def test_an_automatic_rate_that_collapses_is_lowered(monkeypatch):
-    monkeypatch.setattr("sklearn_grbm._estimator.defaults._learning_rate", lambda *_: 8.0)
+    monkeypatch.setattr("sklearn_grbm._training.plan._learning_rate", lambda *_: 8.0)
     rbm = BernoulliRBMInductive(16, random_state=0).fit(BITS)
     assert rbm.learning_rate_ == 1
     assert rbm.score(BITS) > -24

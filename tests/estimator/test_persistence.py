@@ -146,7 +146,7 @@ def test_saved_files_give_the_same_answers_and_go_on_training(path, saved_again)
 
 @pytest.mark.parametrize("path", sorted(SAVED.glob("format_1/*_scored.pickle")))
 def test_the_log_z_in_a_file_of_format_1_is_not_computed_again(path, monkeypatch):
-    monkeypatch.delattr("sklearn_grbm._core.partition.annealing.Annealer.forward")
+    monkeypatch.delattr("sklearn_grbm._inference.annealer.Annealer.forward")
     content = load(path)
     model = content["model"]
     scores = -model.free_energy(content["X"]) - model.log_partition("ais").value

@@ -37,7 +37,7 @@ def expected_failures(estimator):
 )
 def test_check_estimator(estimator, check, monkeypatch):
     # The checks' few rows get the most epochs that max_iter="auto" allows. Fewer take every path.
-    monkeypatch.setattr("sklearn_grbm._estimator.defaults._MAX_EPOCHS", 60)
+    monkeypatch.setattr("sklearn_grbm._training.plan._MAX_EPOCHS", 60)
     check(estimator)
 
 
@@ -76,7 +76,7 @@ def test_every_cell_of_a_principle_by_sampler_grid_fits(estimator):
 
 
 def test_a_feature_pipeline_never_computes_log_z(estimator, monkeypatch):
-    monkeypatch.delattr("sklearn_grbm._estimator.scoring.Distribution.log_partition")
+    monkeypatch.delattr("sklearn_grbm._estimator.distribution.Distribution.log_partition")
     X = data_for(estimator)
     y = X[:, -1] > X[:, 0]
     pipeline = make_pipeline(quick(estimator, max_iter=100), LogisticRegression()).fit(X, y)

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 
 from sklearn_grbm import BernoulliRBMInductive, GaussianBinaryRBM
-from sklearn_grbm._core.data import rows
+from sklearn_grbm._data import rows
 
 pytestmark = pytest.mark.filterwarnings("ignore:sigma stopped", "ignore:The model fits")
 

@@ -12,8 +12,8 @@ from sklearn.base import clone
 from sklearn.model_selection import KFold, cross_validate
 
 from sklearn_grbm import BernoulliRBMInductive, GaussianBinaryRBM, MixedRBM
-from sklearn_grbm._core.data.moments import Moments
-from sklearn_grbm._core.data.rows import Rows
+from sklearn_grbm._data.moments import Moments
+from sklearn_grbm._data.rows import Rows
 
 WEIGHTS = np.random.default_rng(0).integers(4, size=200)
 

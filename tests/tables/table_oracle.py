@@ -8,11 +8,11 @@ from oracle import states
 from scipy.special import logsumexp, softmax
 from scipy.stats import multivariate_normal
 
-from sklearn_grbm._core.rbm import RBM
+from sklearn_grbm._model.rbm import RBM
 from sklearn_grbm._core.scales import ScaleMixture
-from sklearn_grbm._core.tables.numbers import NumberColumn
+from sklearn_grbm._columns.numbers import NumberColumn
 from sklearn_grbm._core.tables.table_map import TableMap
-from sklearn_grbm._core.tables.warp import Warp
+from sklearn_grbm._columns.warp import Warp
 from sklearn_grbm._core.units.mixed import MixedUnits
 
 

@@ -12,10 +12,10 @@ from numpy.testing import assert_allclose
 from scipy.special import logsumexp, softmax
 from table_oracle import Mixture, plain_map, random_model, with_flat
 
-from sklearn_grbm._core.partition.annealing import Annealer
-from sklearn_grbm._core.partition.modes import summary_from_chains
-from sklearn_grbm._core.partition.stratified import run_plan, scout
-from sklearn_grbm._core.tables.training import TableRows
+from sklearn_grbm._inference.annealer import Annealer
+from sklearn_grbm._inference.modes import summary_from_chains
+from sklearn_grbm._inference.stratified import run_design, scout
+from sklearn_grbm._training.table_set import TableRows
 
 SHAPES = [(2, [3, 2, 1]), (0, [4, 2]), (3, [])]
 SIZES = st.lists(st.integers(1, 40), max_size=70)
@@ -92,7 +92,7 @@ def test_each_sampler_gives_the_models_moments(shape, sampler):
 def test_annealing_finds_log_z(shape):
     rbm = random_model(*shape, 10)
     annealer = Annealer(CPU, rbm, summary_from_chains(CPU, rbm, 0), 16, 0)
-    estimate = run_plan(annealer, scout(annealer).next_plan(100), 1000).estimate()
+    estimate = run_design(annealer, scout(annealer).next_design(100), 1000).estimate()
     assert estimate.value == pytest.approx(Mixture(rbm).log_z, abs=0.04)
 
 

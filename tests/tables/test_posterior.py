@@ -10,13 +10,13 @@ from table_oracle import Mixture, plain_map, random_model
 from sklearn_grbm import LogPartition
 from sklearn_grbm._core.tables.posterior import TablePosterior, rough_free_energy
 from sklearn_grbm._core.tables.table_map import UNSEEN_MASS
-from sklearn_grbm._core.weighted import WeightedStates
+from sklearn_grbm._core.weighted import Particles
 
 
 def posterior_of(rbm, mixture):
     """Its bank is a small sample of the model, as an annealed one is."""
     rng = np.random.default_rng(0)
-    bank = WeightedStates(rng.choice(mixture.hidden, 1000, p=mixture.weights) > 0, np.zeros(1000))
+    bank = Particles(rng.choice(mixture.hidden, 1000, p=mixture.weights) > 0, np.zeros(1000))
     log_z, table_map = LogPartition(mixture.log_z, 0, np.inf, "exact"), plain_map(rbm)
     mean = table_map.one_hot(mixture.draw(200, rng)).mean(axis=0)
     return TablePosterior(rbm, table_map, mean, 0, lambda: bank, lambda: log_z)

@@ -14,7 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 from sklearn_grbm import MixedRBM
-from sklearn_grbm._core.tables.numbers import NumberColumn
+from sklearn_grbm._columns.numbers import NumberColumn
 
 # These fits are too short to learn much.
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")

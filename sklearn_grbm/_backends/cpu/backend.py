@@ -1,6 +1,5 @@
 """The default back end: NumPy's BLAS for products of real matrices, numba kernels for the rest."""
 
-import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -8,7 +7,7 @@ import numpy as np
 from numpy import ndarray
 from scipy.special import expit
 
-from ..random_stream import first_counter
+from ..interface import Backend
 from ..threads import run_in_threads
 from . import bits, kernels, levels, softplus
 from .jit import aligned_zeros
@@ -16,8 +15,8 @@ from .jit import aligned_zeros
 _MAX_THIN_SIDE = 16  # A matrix with a side this short does not repay packing the bits.
 
 
-class CPUBackend:
-    """Implements ``interface.Backend`` on NumPy arrays.
+class CPUBackend(Backend):
+    """The primitives on NumPy arrays.
 
     The ``work`` estimates are rough timings, in the unit of ``threads.run_in_threads``. They
     decide only how many threads a call takes, never its result.
@@ -39,13 +38,11 @@ class CPUBackend:
     temper = staticmethod(kernels.temper)
     column_moments = staticmethod(kernels.column_moments)
     scale_rows = staticmethod(kernels.scale_rows)
-    scale_columns = staticmethod(kernels.scale_columns)
     add_bias = staticmethod(kernels.add_bias)
     lerp = staticmethod(kernels.lerp)
     add_and_project = staticmethod(kernels.add_and_project)
     optimizer_step = staticmethod(kernels.optimizer_step)
     gibbs_sweep = staticmethod(kernels.gibbs_sweep)
-    random_stream = staticmethod(first_counter)
     flip_workspace = staticmethod(softplus.FlipWorkspace)
 
     def from_numpy(self, values: ndarray) -> ndarray:
@@ -69,9 +66,6 @@ class CPUBackend:
             matrix.take(indices, 0, out, "clip")  # The default mode would go through a buffer.
         else:
             out[...] = matrix[indices]
-
-    def replayer(self) -> Callable[[Callable[[], None]], None]:
-        return operator.call
 
     def sigmoid_layer(self, filters: ndarray, bias: ndarray) -> Callable[[ndarray], ndarray]:
         return lambda rows: expit(rows @ filters.T + bias)

@@ -5,8 +5,10 @@ The series below do vectorise, and are accurate to a few float32 roundings.
 """
 
 import math
+import zlib
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import numba
@@ -14,47 +16,41 @@ import numpy as np
 from numba.extending import intrinsic
 from numpy import float32, int32, uint32, uint64
 
-from ..random_stream import KEY_FIRST, KEY_SECOND, SCRAMBLE_FIRST, SCRAMBLE_SECOND, STREAM_STEP
-from .disk_cache import cache_on_disk
-
 ZERO, HALF, ONE, TWO = float32(0), float32(0.5), float32(1), float32(2)
+_FRACTION_BITS = 23  # Of a float32. The exponent's lie above them.
 _LOG_2 = float32(np.log(2))
 _SQRT_HALF_BITS = int(float32(np.sqrt(0.5)).view(int32))
 
 # Without "nnan", so that NaN propagates to the check for divergence.
 _FAST_MATH = {"contract", "reassoc", "nsz", "arcp", "ninf"}
 
+_OPTIONS: dict[str, Any] = {"fastmath": _FAST_MATH, "error_model": "numpy"}
+_NO_ENTRY = _OPTIONS | {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 
-def _if_known(**options: bool) -> dict[str, bool]:
-    """Keep those of numba's undocumented options that it accepts. They only save time.
+# numba keys its cache on a kernel's own file only, though the machine code includes all that the
+# kernel calls, and pip leaves the cache in place. An edit or an upgrade that changed only a callee
+# would run stale code. So the kernels' names, which name the cache's files, carry a checksum of
+# this folder. Kernels must take no function or constant from outside it.
+_SOURCES = zlib.crc32(b"".join(map(Path.read_bytes, sorted(Path(__file__).parent.glob("*.py")))))
 
-    numba itself refuses an option no sooner than the first call, so its parser is asked here.
-    """
-    known = {}
-    for name, value in options.items():
-        with suppress(Exception):
-            from numba.core.compiler import Flags
-
-            parser = numba.njit(**{name: value})(lambda: None).targetdescr.options
-            parser.parse_as_flags(Flags(), {name: value})
-            known[name] = value
-    return known
-
-
-_NO_ENTRY = _if_known(no_cpython_wrapper=True, no_cfunc_wrapper=True)
-_INLINE = _if_known(forceinline=True, _nrt=False)
+# The constants of the two published hashes that `next_key` names.
+STREAM_STEP = 0x9E3779B97F4A7C15
+KEY_FIRST, KEY_SECOND = 0xBF58476D1CE4E5B9, 0x94D049BB133111EB
+SCRAMBLE_FIRST, SCRAMBLE_SECOND = 0x85EBCA6B, 0xC2B2AE35
 
 
 def kernel(function: Callable[..., Any]) -> Any:
-    """Compile on first call, serial and without the GIL; cache on disk where possible."""
-    dispatcher = numba.njit(nogil=True, fastmath=_FAST_MATH, error_model="numpy")(function)
-    cache_on_disk(dispatcher)
+    """Compile on first call, serial and without the GIL, and cache on disk."""
+    function.__qualname__ += f"_{_SOURCES:x}"
+    dispatcher = numba.njit(nogil=True, **_OPTIONS)(function)
+    with suppress(RuntimeError):  # No folder is writable, so each process compiles.
+        dispatcher.enable_caching()
     return dispatcher
 
 
 def subroutine(function: Callable[..., Any]) -> Any:
     """Compile a function that only kernels call. It needs no entry from Python."""
-    return numba.njit(fastmath=_FAST_MATH, error_model="numpy", **_NO_ENTRY)(function)
+    return numba.njit(**_NO_ENTRY)(function)
 
 
 def inlined(function: Callable[..., Any], *, keeps_order: bool = True) -> Any:
@@ -62,8 +58,8 @@ def inlined(function: Callable[..., Any], *, keeps_order: bool = True) -> Any:
 
     The helper may not allocate, which lets numba skip atomic reference counts on its arrays.
     """
-    fast_math = _FAST_MATH - {"reassoc"} if keeps_order else _FAST_MATH
-    return numba.njit(fastmath=fast_math, error_model="numpy", **_INLINE, **_NO_ENTRY)(function)
+    options = _NO_ENTRY | {"fastmath": _FAST_MATH - {"reassoc"}} if keeps_order else _NO_ENTRY
+    return numba.njit(forceinline=True, _nrt=False, **options)(function)
 
 
 def inlined_sum(function: Callable[..., Any]) -> Any:
@@ -100,7 +96,7 @@ def exp(x: float32) -> float32:
     series = float32(1 / 120) + r * float32(1 / 720)
     series = float32(1 / 6) + r * (float32(1 / 24) + r * series)
     series = ONE + r * (ONE + r * (HALF + r * series))
-    return series * int32((int32(power) + 127) << 23).view(float32)
+    return series * int32((int32(power) + 127) << _FRACTION_BITS).view(float32)
 
 
 @inlined
@@ -116,8 +112,8 @@ def _log_ratio(s: float32) -> float32:
 def log(x: float32) -> float32:
     """log(x) for a positive, normal x."""
     bits = float32(x).view(int32)
-    power = int32(int32(bits - _SQRT_HALF_BITS) >> 23)
-    mantissa = int32(bits - (power << 23)).view(float32)
+    power = int32(int32(bits - _SQRT_HALF_BITS) >> _FRACTION_BITS)
+    mantissa = int32(bits - (power << _FRACTION_BITS)).view(float32)
     return float32(power) * _LOG_2 + _log_ratio((mantissa - ONE) / (mantissa + ONE))
 
 
@@ -134,7 +130,12 @@ def softplus(x: float32) -> float32:
 
 @inlined
 def next_key(random: np.ndarray) -> uint64:
-    """Advance a stream, as ``random_stream`` describes."""
+    """Advance a random stream, and return the key for one call of a drawing primitive.
+
+    A stream is one 64-bit counter, hashed into a key by SplitMix64 (Steele, Lea & Flood 2014).
+    Number i of the call is a hash of i and the key, by two rounds of MurmurHash3's finaliser. So
+    numbers can be drawn in any order, and every device draws the same ones.
+    """
     random[0] += uint64(STREAM_STEP)
     key = random[0]
     key = (key ^ (key >> uint64(30))) * uint64(KEY_FIRST)
@@ -154,7 +155,7 @@ def uniform(key: uint64, index: int) -> float32:
     """Draw number ``index`` under ``key``, strictly between 0 and 1."""
     bits = _scramble(uint32(uint32(index) + uint32(key)))
     bits = _scramble(uint32(bits ^ uint32(key >> uint64(32))))
-    return (float32(int32(bits >> uint32(9))) + HALF) * float32(2.0**-23)
+    return (float32(int32(bits >> uint32(9))) + HALF) * float32(2.0**-_FRACTION_BITS)
 
 
 @inlined
@@ -170,17 +171,17 @@ def normal_pair(radius_key: uint64, angle_key: uint64, index: int) -> tuple[floa
     return radius * TWO * sine * cosine, radius * (ONE - TWO * sine * sine)
 
 
-def aligned_zeros(*shape: int) -> np.ndarray:
+def _aligned_vector(size: int) -> np.ndarray:
     """Allocate float32 zeros that start on a 64-byte cache line, where wide loads are fastest."""
-    size = math.prod(shape)
-    raw = np.zeros(size + 16, float32)
-    start = -raw.ctypes.data % 64 // 4
-    return raw[start : start + size].reshape(shape)
-
-
-@kernel
-def aligned_scratch(size: int) -> np.ndarray:
-    """The same inside a kernel, as a vector."""
     raw = np.zeros(size + 16, float32)
     start = (64 - np.int64(raw.ctypes.data % 64)) // 4
     return raw[start : start + size]
+
+
+aligned_scratch = kernel(_aligned_vector)
+"""For use inside kernels."""
+
+
+def aligned_zeros(*shape: int) -> np.ndarray:
+    """The same from Python, in any shape."""
+    return _aligned_vector(math.prod(shape)).reshape(shape)

@@ -42,14 +42,6 @@ def add_normal(values: ndarray, random: ndarray) -> None:
 
 
 @kernel
-def scale_columns(values: ndarray, factor: ndarray) -> None:
-    prefer_wide_vectors()
-    for n in range(values.shape[0]):
-        for k in range(values.shape[1]):
-            values[n, k] *= factor[k]
-
-
-@kernel
 def add_bias(field: ndarray, bias: ndarray) -> None:
     for n in range(field.shape[0]):
         for k in range(field.shape[1]):
@@ -147,8 +139,8 @@ def column_dots(left: ndarray, right: ndarray) -> ndarray:
 
 
 @kernel
-def lerp(values: ndarray, other: ndarray, fraction: ndarray) -> None:
-    step = fraction[0]
+def lerp(values: ndarray, other: ndarray, fraction: float) -> None:
+    step = float32(fraction)
     for i in range(values.size):
         values[i] += step * (other[i] - values[i])
 
@@ -185,13 +177,13 @@ def optimizer_step(
     right: ndarray,
     velocity: ndarray,
     second_moment: ndarray,
-    rate: ndarray,
+    rate: float,
     scale: float,
     momentum: float,
     second_rate: float,
 ) -> None:
     prefer_wide_vectors()
-    step_size = rate[0]
+    step_size = float32(rate)
     scale32, momentum32, second_rate32 = float32(scale), float32(momentum), float32(second_rate)
     for n in range(gradient.shape[0]):
         a, b = left[0, n], left[1, n]

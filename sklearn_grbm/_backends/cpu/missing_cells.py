@@ -2,9 +2,8 @@
 
 Each row has its own random stream, ``streams[n]``, so its result does not depend on other rows.
 
-Chains seldom cross between far modes, so their starts decide the modes' weights. They start at a
-``Bank`` of the model's hidden states, resampled by how likely each makes the observed cells. If the
-bank is empty, as in training, they start at the row's mean-field optimum.
+Chains start at the model's particles, resampled by how likely each makes the observed cells. If
+there are none, as in training, they start at the row's mean-field optimum.
 """
 
 from typing import NamedTuple
@@ -38,11 +37,11 @@ _LOG_2_PI = np.log(2 * np.pi)
 _TINY = 1e-300  # Keeps the log of a probability finite.
 # The wide part of the proposal gives a quarter of the draws, at 1.5 times the chains' variance.
 _WIDE_DRAWS_PER_NARROW, _WIDENING = 1 / 3, 1.5
-# The bank's estimate is used if its variance is below this, or below that of importance sampling.
+# The particles' estimate is used if its variance is below this, or below that of importance sampling.
 _SMALL_VARIANCE = 1e-4
 
 
-class Bank(NamedTuple):
+class ParticleTerms(NamedTuple):
     """Weighted hidden states of a model, with what each predicts of a row."""
 
     hidden: ndarray
@@ -84,23 +83,23 @@ def _normalized(log_weights: ndarray) -> tuple[ndarray, float]:
 
 
 @subroutine
-def _weigh_bank(
-    model: TableModel, bank: Bank, free: FreeUnits, cells: ndarray
+def _weigh_particles(
+    model: TableModel, particles: ParticleTerms, free: FreeUnits, cells: ndarray
 ) -> tuple[ndarray, float]:
-    """Return the posterior weights of the bank's states, and its estimate of log p(row)."""
+    """Return the posterior weights of the particles, and their estimate of log p(row)."""
     prefer_wide_vectors()
-    n_normal, n_states = bank.activation.shape
-    shared, pull = bank.log_terms.copy(), np.zeros(n_states)
+    n_normal, n_states = particles.activation.shape
+    shared, pull = particles.log_terms.copy(), np.zeros(n_states)
     for unit in range(len(model.edges) - 1):
         if not np.isnan(cells[n_normal + unit]):
             level = model.edges[unit] - n_normal + int(cells[n_normal + unit])
-            add_multiple(shared, 1.0, bank.log_levels[level])
+            add_multiple(shared, 1.0, particles.log_levels[level])
     for direction in free.basis:
         along = np.zeros(n_states)
-        add_product(along, direction, bank.activation, 1.0)
+        add_product(along, direction, particles.activation, 1.0)
         for b in range(n_states):
             shared[b] += (along[b] ** 2 + _LOG_2_PI) / 2
-    add_product(pull, free.seen, bank.activation, 1.0)
+    add_product(pull, free.seen, particles.activation, 1.0)
     terms = np.empty((len(model.scales), n_states))
     for i, scale in enumerate(model.scales):
         own, gain = free.log_scale_terms[i], 1 / scale
@@ -128,26 +127,31 @@ def _mean_field(model: TableModel, free: FreeUnits, n_steps: int, random: ndarra
 
 @subroutine
 def _starts(
-    model: TableModel, bank: Bank, free: FreeUnits, cells: ndarray, n_chains: int, random: ndarray
+    model: TableModel,
+    particles: ParticleTerms,
+    free: FreeUnits,
+    cells: ndarray,
+    n_chains: int,
+    random: ndarray,
 ) -> tuple[ndarray, float, float]:
-    """Return the chains' first hidden states, the bank's log p(row), and the variance of that."""
+    """Return the chains' first hidden states, the particles' log p(row), and the variance of that."""
     hidden = np.zeros((n_chains, len(model.hidden_bias)))
-    if not len(bank.weights):
+    if not len(particles.weights):
         means = _mean_field(model, free, np.int64(_N_START_STEPS), random)
         for n in range(n_chains):
             add_multiple(hidden[n], 1.0, means[0])
         draw_bits(hidden, hidden, random)
         return hidden, 0.0, 1 / _TINY
-    weights, log_likelihood = _weigh_bank(model, bank, free, cells)
+    weights, log_likelihood = _weigh_particles(model, particles, free, cells)
     offset, state, total = jit.uniform(jit.next_key(random), 0), 0, weights[0]
     for n in range(n_chains):  # Systematic resampling.
         while total < (n + offset) / n_chains and state < len(weights) - 1:
             state += 1
             total += weights[state]
         for k in range(hidden.shape[1]):
-            hidden[n, k] = bank.hidden[state, k]
-    add_multiple(weights, -1.0, bank.weights)
-    return hidden, log_likelihood, bank.redundancy * dot(weights, weights)
+            hidden[n, k] = particles.hidden[state, k]
+    add_multiple(weights, -1.0, particles.weights)
+    return hidden, log_likelihood, particles.redundancy * dot(weights, weights)
 
 
 @subroutine
@@ -249,7 +253,7 @@ def _importance_sampling(
 @kernel
 def log_likelihoods(
     model: TableModel,
-    bank: Bank,
+    particles: ParticleTerms,
     effort: Effort,
     n_rounds: int,
     log_z: float,
@@ -258,17 +262,19 @@ def log_likelihoods(
 ) -> ndarray:
     """Return the log-probability (n_rows,) of each row's observed cells.
 
-    It is exact if the bank or the free states are a full list. Otherwise it comes from the bank if
-    the row says little, and from ``n_rounds`` draws for each kept hidden state if it says much.
+    It is exact if the particles or the free states are a full list. Otherwise it comes from the
+    particles if the row says little, and else from ``n_rounds`` draws for each kept hidden state.
     """
     result = np.empty(len(cells))
     for n in range(len(cells)):
         free, random = free_units(model, cells[n]), streams[n : n + 1]
         listed = _all_states(free)
-        if len(listed) and len(free.sources) < len(model.bias):  # The bank gives an empty row 0.
+        if len(listed) and len(free.sources) < len(model.bias):  # Particles give an empty row 0.
             result[n] = _normalized(log_joint(free, listed))[1] - log_z
             continue
-        hidden, result[n], variance = _starts(model, bank, free, cells[n], effort.n_chains, random)
+        hidden, result[n], variance = _starts(
+            model, particles, free, cells[n], effort.n_chains, random
+        )
         if variance > _SMALL_VARIANCE:
             kept = _run_chains(free, hidden, effort, random)[0]
             estimate, own_variance = _importance_sampling(free, kept, n_rounds, random)
@@ -290,7 +296,7 @@ def hidden_means(model: TableModel, cells: ndarray) -> ndarray:
 @kernel
 def draw_cells(
     model: TableModel,
-    bank: Bank,
+    particles: ParticleTerms,
     n_burn_in: int,
     cells: ndarray,
     streams: ndarray,
@@ -308,7 +314,7 @@ def draw_cells(
             start, effort = hidden[n : n + 1].astype(np.float64), Effort(1, 0, 1)
         else:
             effort = Effort(1, n_burn_in, 1)
-            start = _starts(model, bank, free, cells[n], effort.n_chains, random)[0]
+            start = _starts(model, particles, free, cells[n], effort.n_chains, random)[0]
         kept, states, _ = _run_chains(free, start, effort, random)
         write_cells(model, free, states[0], cells[n])
         for k in range(hidden.shape[1]):
@@ -317,7 +323,7 @@ def draw_cells(
 
 @kernel
 def summarize(
-    model: TableModel, bank: Bank, effort: Effort, cells: ndarray, streams: ndarray
+    model: TableModel, particles: ParticleTerms, effort: Effort, cells: ndarray, streams: ndarray
 ) -> tuple[ndarray, ndarray, ndarray, ndarray]:
     """Describe the posterior of each missing cell. Entries for observed cells are 0.
 
@@ -339,7 +345,7 @@ def summarize(
             totals = np.zeros(len(free.bias))
             add_product(totals, _normalized(log_joint(free, listed))[0], listed, 1.0)
         else:
-            hidden = _starts(model, bank, free, cells[n], effort.n_chains, random)[0]
+            hidden = _starts(model, particles, free, cells[n], effort.n_chains, random)[0]
             kept, _, totals = _run_chains(free, hidden, effort, random)
             for index, mean in enumerate(means_given_hidden(free, kept)):
                 scale = write_numbers(model, free, mean, centers[n, index])

@@ -123,13 +123,14 @@ def flip_softplus(
                     p1 *= q + p * load(factors, e1 + k)
                     p2 *= q + p * load(factors, e2 + k)
                     p3 *= q + p * load(factors, e3 + k)
-                products[4 * n], products[4 * n + 1] = lane_product(p0), lane_product(p1)
-                products[4 * n + 2], products[4 * n + 3] = lane_product(p2), lane_product(p3)
+                at = BITS_PER_TILE * n
+                products[at], products[at + 1] = lane_product(p0), lane_product(p1)
+                products[at + 2], products[at + 3] = lane_product(p2), lane_product(p3)
             for i in range(logs.size):
                 logs[i] = log(products[i]) + (logs[i] if start else ZERO)
         for n in range(n_rows):
             for t in range(height):
-                out[n, d + t] = logs[4 * n + t]
+                out[n, d + t] = logs[BITS_PER_TILE * n + t]
 
 
 # A square's table has a row for each bit and each of its two values. The row holds the factors

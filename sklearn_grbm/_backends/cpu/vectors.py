@@ -40,7 +40,8 @@ def _address(context: Any, builder: Any, kind: Any, array: Any, position: Any, l
     if kind.layout != "C" or kind.dtype != types.float32:
         raise TypeError(f"Vectors need a C-contiguous float32 array; got {kind}.")
     data = context.make_array(kind)(context, builder, array).data
-    return builder.bitcast(builder.gep(data, [position]), lanes.as_pointer())
+    first = builder.gep(data, [position], source_etype=_LANES.element)
+    return builder.bitcast(first, lanes.as_pointer())
 
 
 def _shuffle(builder: Any, first: Any, second: Any, picks: list[int]) -> Any:

@@ -1,1 +1,0 @@
-"""The PyTorch back ends. They are imported only when a device asks for them."""

@@ -1,0 +1,173 @@
+"""The codec of a continuous column: a warp, point masses, rounding and limits."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from .._data.draws import effective_size, systematic_sample
+from .._data.rows import N_SAMPLED_ROWS
+from .._model.block import Block
+from .._model.gaussian import GaussianBlock
+from .._model.softmax import SoftmaxBlock
+from .codec import Codec
+from .warp import Warp, fit_asinh
+
+# A point mass is a value that many rows share, and far more than the three next values on either
+# side, of which one may be another mass. Rounding alone makes all of those about equally common.
+_MIN_MASS_ROWS, _MIN_MASS_SHARE, _MIN_MASS_RATIO, _N_NEIGHBOURS = 10, 0.02, 3, 3
+_MAX_MASSES = 8  # Each hides its rows' order from the model, so only the heaviest are kept.
+_MAX_DECIMALS, _MIN_ROUNDED_SHARE = 10, 0.9
+_MAX_EXACT_INTEGER = 2 / np.finfo(float).eps
+# A column's values are listed if they are few, and so few of its rows have a value of their own
+# that a new row would seldom have a new one (Good 1953).
+_MAX_LISTED, _MAX_SINGLE_SHARE = 256, 0.01
+_NODES, _NODE_WEIGHTS = np.polynomial.hermite_e.hermegauss(5)  # For the mean of an unwarped normal.
+_ALMOST_HALF = 0.499  # Of a step: a number this far past the last one is still rounded to it.
+_WIDENING = 2  # The limits widen by this times the range, times the share of missing cells.
+
+
+def _point_masses(values: np.ndarray, counts: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """Return a mask of the rising distinct ``values`` that are point masses."""
+    # Beside a value that most rows have, the other masses are judged among the remaining rows.
+    is_mass = (counts >= _MIN_MASS_ROWS) & (shares >= _MIN_MASS_SHARE * (1 - shares.max()))
+    # A few values with more decimals than the rest would make their neighbours look like masses.
+    step, decimals = _grid(values, shares)
+    compared = is_mass | (values.round(decimals) == values if step else True)
+    windows = sliding_window_view(np.pad(shares[compared], _N_NEIGHBOURS), 2 * _N_NEIGHBOURS + 1)
+    neighbours = np.sort(np.delete(windows, _N_NEIGHBOURS, axis=1), axis=1)[:, -2]
+    is_mass[compared] &= shares[compared] >= _MIN_MASS_RATIO * (neighbours + 1 / counts.sum())
+    is_mass[np.argsort(-shares * is_mass, kind="stable")[_MAX_MASSES:]] = False
+    return is_mass | (len(values) == 1)
+
+
+def _grid(values: np.ndarray, shares: np.ndarray) -> tuple[float, int]:
+    """Return the step that nearly all values are multiples of, and its decimals; or a step of 0."""
+    for decimals in range(_MAX_DECIMALS + 1):
+        if not 0 < np.abs(values).max(initial=0) < _MAX_EXACT_INTEGER / 10**decimals:
+            break
+        is_rounded = values.round(decimals) == values
+        if shares @ is_rounded >= _MIN_ROUNDED_SHARE * shares.sum():
+            multiples = np.rint(values[is_rounded] * 10**decimals).astype(np.int64)
+            return float(np.gcd.reduce(multiples)) / 10**decimals, decimals
+    return 0.0, 0
+
+
+@dataclass(frozen=True)
+class NumberCodec(Codec):
+    """A number that is not a point mass is *ordinary*. Only those have a density.
+
+    The column gets a Gaussian unit and, if it has point masses, a softmax unit. Level 0 of that
+    stands for an ordinary number, and at any other level the Gaussian cell is missing.
+    """
+
+    kind = "continuous"
+    masses: np.ndarray = field(default_factory=lambda: np.empty(0))
+    """The rising values (n_masses,) of the point masses."""
+    resolution: float = 0.0
+    """The width over which training spreads each number, so that rounding makes no spikes."""
+    step: float = 0.0
+    """Drawn numbers are rounded to a multiple of this, unless it is 0."""
+    decimals: int = 0
+    """Those of ``step``."""
+    warp: Warp = field(default_factory=lambda: Warp.asinh(0, 1))
+    limits: np.ndarray = field(default_factory=lambda: np.full(2, np.nan))
+    """The least and the greatest ordinary number to draw. NaN if none was seen."""
+    listed: np.ndarray = field(default_factory=lambda: np.empty(0))
+    """The rising ordinary values, if they are few and seem to be all. Draws go to the nearest."""
+
+    def fitted(self, numbers: np.ndarray, weights: np.ndarray) -> Self:
+        seen = ~np.isnan(numbers)
+        values, codes, counts = np.unique(numbers[seen], return_inverse=True, return_counts=True)
+        if not len(values):
+            return self
+        shares = np.bincount(codes, weights[seen]) / weights[seen].sum()
+        is_mass = _point_masses(values, counts, shares)
+        is_ordinary = ~is_mass | is_mass.all()
+        ordinary, shares = values[is_ordinary], shares[is_ordinary]
+        step, decimals = _grid(ordinary, shares)
+        resolution = max(step, float(np.median(np.diff(values))) if len(values) > 1 else 0.0)
+        sample = ordinary[systematic_sample(shares, N_SAMPLED_ROWS, 0.5)]
+        sample += resolution * np.random.default_rng(0).uniform(-0.5, 0.5, len(sample))
+        warp = fit_asinh(sample, resolution, effective_size(weights[seen][is_ordinary[codes]]))
+        is_closed = np.sum(counts == 1) <= _MAX_SINGLE_SHARE * counts[is_ordinary].sum()
+        codec = type(self)(values[is_mass], resolution, step, decimals, warp)
+        return (replace(codec, listed=ordinary) if is_closed else codec).updated(numbers)
+
+    def updated(self, numbers: np.ndarray) -> Self:
+        """Widen the limits to these numbers' range, and beyond it if some of them are missing.
+
+        Missing numbers may be the extreme ones. A column that has one sign keeps it.
+        """
+        missing = np.isnan(numbers)
+        ordinary = numbers[~missing & ~np.isin(numbers, self.masses)]
+        if not len(ordinary) and np.isnan(self.limits[0]):  # The column has only point masses.
+            ordinary = numbers[~missing]
+        if not len(ordinary):
+            return self
+        low, high = ordinary.min(), ordinary.max()
+        margin = _WIDENING * missing.mean() * (high - low)
+        low = max(low - margin, 0) if low >= 0 else low - margin
+        high = min(high + margin, 0) if high <= 0 else high + margin
+        limits = np.fmin(self.limits[0], low), np.fmax(self.limits[1], high)
+        listed = np.union1d(self.listed, ordinary) if len(self.listed) else self.listed
+        listed = listed if len(listed) <= _MAX_LISTED else np.empty(0)
+        return replace(self, limits=np.array(limits), listed=listed)
+
+    def blocks(self) -> list[Block]:
+        size = len(self.masses) + 1
+        of_masses = [SoftmaxBlock(np.zeros(size), np.array([size]))] if size > 1 else []
+        return [GaussianBlock.standard(1), *of_masses]
+
+    def encode(self, numbers: np.ndarray, rng: np.random.Generator | None) -> list[np.ndarray]:
+        spread = 0.0 if rng is None else (rng.random(len(numbers)) - 0.5) * self.resolution
+        warped = self.warp.forward(numbers + spread)
+        if not len(self.masses):
+            return [warped]
+        levels = (numbers[:, None] == self.masses) @ np.arange(1.0, len(self.masses) + 1)
+        return [np.where(levels, np.nan, warped), np.where(np.isnan(numbers), np.nan, levels)]
+
+    def log_jacobian(self, numbers: np.ndarray) -> np.ndarray:
+        return np.nan_to_num(self.warp.log_slope(numbers)) * ~np.isin(numbers, self.masses)
+
+    def expected(self, marginals: list[Any]) -> np.ndarray:
+        """Return the mean, within the limits. Far tails would otherwise decide it."""
+        warped = marginals[0].means[..., None] + marginals[0].stds[..., None] * _NODES
+        numbers = self.warp.backward(np.clip(warped, *self.warp.forward(self.limits)))
+        means = np.clip(numbers, *self.limits) @ _NODE_WEIGHTS / _NODE_WEIGHTS.sum()
+        if not len(self.masses):
+            return means.mean(axis=1)
+        # An ordinary number is likelier in some hidden states than in others.
+        chances, is_ordinary = marginals[1]
+        mean = chances[:, 0] * np.average(means, 1, is_ordinary) + chances[:, 1:] @ self.masses
+        ends = np.append(self.limits, self.masses)  # Rounding must not move a constant.
+        return np.clip(mean / chances.sum(axis=1), ends.min(), ends.max())
+
+    def decode(self, cells: np.ndarray) -> np.ndarray:
+        levels = cells[:, 1:].sum(axis=1).astype(int)
+        return np.where(levels, np.append(np.nan, self.masses)[levels], self._ordinary(cells[:, 0]))
+
+    def _ordinary(self, warped: np.ndarray) -> np.ndarray:
+        """Turn the model's draws into ordinary numbers like the column's own."""
+        ends = self.limits + _ALMOST_HALF * self.step * np.array([-1, 1])
+        low, high = self.warp.forward(ends)
+        # Clipping would pile draws up at a limit, so those just past it are reflected instead.
+        excess = warped - np.clip(warped, low, high)
+        reflected = np.clip(warped - excess * (1 + np.exp(-np.abs(excess))), low, high)
+        numbers = np.clip(self.warp.backward(reflected), *ends)
+        rounded = self._rounded(numbers, ends) if self.step else numbers
+        if not len(self.listed):
+            return rounded
+        nearest = self.listed[np.searchsorted(self.listed[:-1] / 2 + self.listed[1:] / 2, numbers)]
+        return np.where((self.listed[0] < numbers) & (numbers < self.listed[-1]), nearest, rounded)
+
+    def _rounded(self, numbers: np.ndarray, ends: np.ndarray) -> np.ndarray:
+        multiples = np.rint(numbers / self.step)
+        # A draw that is rounded to a mass would add to its share, so it moves on to a neighbour.
+        directions = np.where(numbers / self.step < multiples, -1, 1)
+        for _ in range(len(self.masses)):
+            on_mass = np.isin((multiples * self.step).round(self.decimals), self.masses)
+            moved = (multiples + directions) * self.step
+            multiples += directions * (on_mass & (ends[0] <= moved) & (moved <= ends[1]))
+        return (multiples * self.step).round(self.decimals) + 0.0  # That turns -0.0 into 0.0.

@@ -1,1 +1,0 @@
-"""Reading rows in batches, and the map between the user's columns and the visible units."""

@@ -1,1 +1,0 @@
-"""Initialising a Gaussian RBM from independent components. Start with ``assembly.py``."""

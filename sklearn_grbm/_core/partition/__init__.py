@@ -1,1 +1,0 @@
-"""The partition function Z, and samples that weight each mode rightly. Start with ``log_z.py``."""

@@ -1,0 +1,1 @@
+"""Matrices of rows, whatever they mean: reading them in chunks, drawing from them, statistics."""

@@ -1,0 +1,136 @@
+"""Checks of the user's rows and other arrays, with errors that name the column at fault."""
+
+import math
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import sparse
+from sklearn.utils import check_array
+from sklearn.utils.validation import validate_data
+
+from .._columns.frames import Table, as_masked
+from .._data.rows import Matrix, chunks, stored_cells
+from .._validation import COUNT
+from .._warnings import listed
+
+_TEXT_REMEDY = "Use MixedRBM, which takes text as categories; or encode the column, or drop it."
+
+
+def column_names(estimator: Any) -> np.ndarray:
+    """Return those that the estimator was fitted with, or else the columns' positions."""
+    return getattr(estimator, "feature_names_in_", np.arange(estimator.n_features_in_))
+
+
+def masked_as_nan(values: Any) -> Any:
+    """Return a masked array as a plain one with NaN in its masked cells; anything else as it is."""
+    if (masked := as_masked(values)) is None:
+        return values
+    if not np.ma.is_masked(masked):
+        return masked.data
+    return np.where(masked.mask, np.nan, masked.data)
+
+
+def _check_cells(estimator: Any, X: Matrix, *, allow_nan: bool) -> None:
+    """Refuse infinite cells, and missing ones unless they are allowed."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        if X.dtype.kind != "f" or np.isfinite(stored_cells(X).sum()):
+            return
+
+    def columns_with(test: np.ufunc) -> np.ndarray:
+        if sparse.issparse(X):
+            return np.unique(X.indices[test(X.data)])
+        return np.unique(np.hstack([test(part).any(axis=0).nonzero()[0] for part in chunks(X)]))
+
+    if len(infinite := columns_with(np.isinf)):
+        raise ValueError(
+            f"Input X contains infinity in column(s) {listed(column_names(estimator)[infinite])}. Replace "
+            "it by a finite number, or drop those rows."
+        )
+    if not allow_nan and len(missing := columns_with(np.isnan)):
+        raise ValueError(
+            f"Input X contains NaN or masked cells in column(s) "
+            f"{listed(column_names(estimator)[missing])}. Use MixedRBM, which takes missing cells as they "
+            "are; or fill them with RBMImputer, or drop those rows."
+        )
+
+
+def _holds_more_than_numbers(X: Any) -> bool:
+    """Return whether X has text, categories, dates or Python objects, going by its types."""
+    if isinstance(frame := nw.from_native(X, pass_through=True), nw.DataFrame):
+        plain = nw.Boolean, nw.Unknown  # narwhals does not know pandas's sparse numbers.
+        return not all(dtype.is_numeric() or dtype in plain for dtype in frame.schema.values())
+    return isinstance(X, list | tuple | np.ndarray) and np.asarray(X).dtype.kind in "OSU"
+
+
+def check_rows(
+    estimator: Any, X: Any, *, reset: bool, min_rows: int = 1, allow_nan: bool = False
+) -> Matrix:
+    """Validate X without converting its type, so that large input is never copied."""
+    options = {"accept_sparse": "csr", "ensure_all_finite": False, "ensure_min_samples": min_rows}
+    if _holds_more_than_numbers(X := masked_as_nan(X)):
+        table = Table(X)
+        validate_data(
+            estimator, X if table.layout.library else table.data, reset=reset, skip_check_array=True
+        )
+        numbers = np.column_stack([column.numbers(_TEXT_REMEDY) for column in table.columns()])
+        rows = check_array(numbers, **options)
+    else:
+        rows = validate_data(estimator, X, reset=reset, dtype="numeric", **options)
+    if rows.dtype.kind not in "biuf":
+        raise ValueError(f"X must hold real numbers, not {rows.dtype}. Encode it as numbers first.")
+    _check_cells(estimator, rows, allow_nan=allow_nan)
+    return rows
+
+
+def check_matrix(name: str, values: ArrayLike) -> np.ndarray:
+    """Return a finite float64 matrix, for a function that has no fitted columns to compare with."""
+    return check_array(masked_as_nan(values), dtype=np.float64, input_name=name)
+
+
+def check_transformed(X: ArrayLike, n_columns: int, noun: str, **options: Any) -> Matrix:
+    """Validate the input of ``inverse_transform``; ``noun`` says what its columns are."""
+    rows = check_array(masked_as_nan(X), ensure_min_features=0, **options)
+    if rows.shape[1] != n_columns:
+        raise ValueError(
+            f"X has {rows.shape[1]} columns, but the model has {n_columns} {noun}. Pass the output "
+            "of transform."
+        )
+    return rows
+
+
+def check_finite(name: str, values: ArrayLike, shape: tuple[int, ...] | None) -> np.ndarray:
+    """Return a finite float64 copy of this shape. None stands for any matrix of filters."""
+    try:
+        array = np.array(masked_as_nan(values), dtype=np.float64, order="C")
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must be numeric: {error}") from None
+    if (array.ndim != 2 or not array.size) if shape is None else array.shape != shape:
+        expected = "(n_components, n_features)" if shape is None else shape
+        raise ValueError(f"{name} must have shape {expected}; got {array.shape}.")
+    if not np.isfinite(array).all():
+        raise ValueError(f"{name} contains NaN, infinity or masked cells.")
+    return array
+
+
+def check_per_column(name: str, values: ArrayLike, n_columns: int) -> np.ndarray:
+    """Return a finite vector (n_columns,), given one or a single number for all columns."""
+    return check_finite(name, values, (n_columns,) if np.ndim(values) else ()) + np.zeros(n_columns)
+
+
+def as_images(name: str, rows: ArrayLike, shape: tuple[int, int] | None) -> np.ndarray:
+    """Return a float64 array of shape (n_rows, height, width); no ``shape`` means square."""
+    matrix = check_matrix(name, rows)
+    n_pixels = matrix.shape[1]
+    if shape is None:
+        shape = math.isqrt(n_pixels), math.isqrt(n_pixels)
+        if math.prod(shape) != n_pixels:
+            raise ValueError(
+                f"{name} has {n_pixels} columns, which is not a square. Pass shape=(height, width)."
+            )
+    elif np.shape(shape) != (2,) or not all(map(COUNT.admits, shape)):
+        raise ValueError(f"shape must be two positive integers, (height, width); got {shape!r}.")
+    elif math.prod(shape) != n_pixels:
+        raise ValueError(f"shape={shape} does not match the {n_pixels} columns of {name}.")
+    return matrix.reshape(-1, *shape)

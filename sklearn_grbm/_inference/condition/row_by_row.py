@@ -1,0 +1,152 @@
+"""The executor for tables: one row at a time, with the kernels of ``cpu/missing_cells.py``.
+
+This module gives them the model, the particles and the random streams, and says how much effort a
+row gets. They see each discrete unit as a softmax unit, and the row's scale as one more.
+"""
+
+from functools import cached_property
+from typing import Any, cast
+
+import numpy as np
+from scipy.special import log_softmax
+
+from ..._backends.cpu import missing_cells as kernels
+from ..._backends.cpu.free_units import TableModel
+from ..._backends.cpu.missing_cells import Effort, ParticleTerms
+from ..._columns.codec import LevelMarginal, NormalMarginal
+from ..._columns.schema import Schema
+from ..._data.draws import Stream
+from ..._data.rows import CHUNK_SIZE, RowFunction, map_rows, map_rows_alike, row_hashes
+from ..._model.rbm import RBM
+from .posterior import Posterior
+
+# A score's proposal has a part for each kept hidden state, and draws twice from each.
+_SCORE_EFFORT, _N_SCORE_ROUNDS = Effort(n_chains=16, n_burn_in=2, n_kept=3), 2
+_ROUGH_EFFORT = Effort(n_chains=4, n_burn_in=1, n_kept=2)  # To compare models on many rows.
+_MEAN_EFFORT = Effort(n_chains=32, n_burn_in=3, n_kept=5)
+_N_DRAW_STEPS = 30  # They separate the draws that start at one particle.
+_REDUNDANCY = 8.0  # Up to about so many annealed particles come from one chain.
+
+_NO_VECTOR, _NO_MATRIX = np.empty(0), np.empty((0, 0))
+NO_PARTICLES = ParticleTerms(_NO_MATRIX > 0, _NO_VECTOR, _NO_MATRIX, _NO_MATRIX, _NO_VECTOR, 0.0)
+
+
+def table_model(rbm: RBM, schema: Schema) -> TableModel:
+    layer, gaussian = rbm.visible, rbm.visible.gaussian
+    parameters = gaussian.encode(np.eye(layer.n_normal)), *layer.as_softmax(rbm.weights)
+    scales = gaussian.scales, np.log(gaussian.scale_weights)
+    arrays = *parameters, rbm.hidden_bias, layer.edges, *scales, schema.level_shares
+    # Copies are contiguous and writable, so the kernels are compiled for one kind of array.
+    return TableModel(*(np.array(array, order="C") for array in arrays))
+
+
+def random_streams(n_rows: int, rng: np.random.Generator) -> np.ndarray:
+    return rng.integers(np.iinfo(np.uint64).max, size=n_rows, dtype=np.uint64, endpoint=True)
+
+
+def _by_completeness(
+    rbm: RBM, cells: np.ndarray, if_complete: RowFunction, otherwise: RowFunction
+) -> np.ndarray:
+    """Give ``if_complete`` the complete rows' values, and ``otherwise`` a mask of the rest."""
+    incomplete, results = np.isnan(cells).any(axis=1), []
+    if not incomplete.all():
+        values = rbm.visible.from_cells(cells[~incomplete])
+        results.append(map_rows_alike(if_complete, values, np.float64))
+    if incomplete.any():
+        results.append(otherwise(incomplete))
+    return np.concatenate(results)[np.argsort(np.argsort(incomplete, kind="stable"))]
+
+
+def rough_free_energy(
+    rbm: RBM, schema: Schema, cells: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    """Return ``-log p(cells) - log Z``, well enough to compare models in training."""
+
+    def estimate(mask: np.ndarray) -> np.ndarray:
+        arguments = table_model(rbm, schema), NO_PARTICLES, _ROUGH_EFFORT, 1, 0.0
+        return -kernels.log_likelihoods(*arguments, cells[mask], random_streams(mask.sum(), rng))
+
+    return _by_completeness(rbm, cells, rbm.free_energy, estimate)
+
+
+class RowPosterior(Posterior):
+    """It takes no noise. A row's answers depend on no other row, but for its draws."""
+
+    @property
+    def _schema(self) -> Schema:
+        return cast(Schema, self.model.columns)
+
+    @cached_property
+    def _model(self) -> TableModel:
+        return table_model(self.model.rbm, self._schema)
+
+    @cached_property
+    def _terms(self) -> ParticleTerms:
+        layer, (hidden, log_weights, *_) = self.model.rbm.visible, self._particles
+        is_possible, gaussian = np.isfinite(log_weights), layer.gaussian
+        hidden, log_weights = hidden[is_possible], log_softmax(log_weights[is_possible])
+        activation = hidden @ self._model.weights.T + self._model.bias
+        normal, others = np.hsplit(activation, [layer.n_normal])
+        log_terms = log_weights - gaussian.log_sum(normal)
+        log_terms -= gaussian.log_constant() + gaussian.bias @ gaussian.bias / 2
+        by_state = normal.T.copy(), layer.levels.log_mean(others).T.copy()
+        redundancy = 0.0 if self._is_enumerated else _REDUNDANCY
+        return ParticleTerms(hidden, np.exp(log_weights), *by_state, log_terms, redundancy)
+
+    def _own_streams(self, rows: np.ndarray) -> np.ndarray:
+        """Return a hash of each row and the seed, so that a row always gets the same draws."""
+        rng = np.random.default_rng([self.model.seed, Stream.MISSING_CELLS])
+        return row_hashes(rows, rng) + random_streams(1, rng)
+
+    def free_energy(self) -> np.ndarray:
+        def on_chunk(rows: np.ndarray) -> np.ndarray:
+            def estimate(mask: np.ndarray) -> np.ndarray:
+                log_z, streams = self.model.log_z(), self._own_streams(rows[mask])
+                arguments = self._model, self._terms, _SCORE_EFFORT, _N_SCORE_ROUNDS, log_z
+                return -kernels.log_likelihoods(*arguments, cells[mask], streams) - log_z
+
+            cells, rbm = self._schema.encode(rows), self.model.rbm
+            of_cells = _by_completeness(rbm, cells, rbm.free_energy, estimate)
+            return of_cells - self._schema.log_jacobian(rows, cells)
+
+        return map_rows(on_chunk, self.rows)
+
+    def hidden_mean(self) -> np.ndarray:
+        """It is exact for a row without missing cells, and by mean field for the others."""
+
+        def on_chunk(rows: np.ndarray) -> np.ndarray:
+            def estimate(mask: np.ndarray) -> np.ndarray:
+                return kernels.hidden_means(self._model, cells[mask])
+
+            cells, rbm = self._schema.encode(rows), self.model.rbm
+            return _by_completeness(rbm, cells, rbm.hidden_mean, estimate)
+
+        return map_rows(on_chunk, self.rows)
+
+    def _mean(self, rows: np.ndarray) -> np.ndarray:
+        n_states = _MEAN_EFFORT.n_chains * _MEAN_EFFORT.n_kept
+        size = max(CHUNK_SIZE // (n_states * rows.shape[1]), 1)
+        return map_rows(self._expected, rows, np.float64, size)
+
+    def _expected(self, rows: np.ndarray) -> np.ndarray:
+        schema, layer = self._schema, self.model.rbm.visible
+        arguments = self._model, self._terms, _MEAN_EFFORT, schema.encode(rows)
+        levels, means, stds, first_level = kernels.summarize(*arguments, self._own_streams(rows))
+
+        def marginal(cell: int, lacks: np.ndarray) -> Any:
+            if (unit := cell - layer.n_normal) < 0:
+                return NormalMarginal(means[lacks, :, cell], stds[lacks, :, cell])
+            own_levels = slice(*layer.edges[unit : unit + 2])
+            return LevelMarginal(levels[lacks, own_levels], first_level[lacks, :, unit])
+
+        result = rows.copy()
+        for codec, cells, coded in zip(schema.codecs, schema.cells_of, result.T, strict=True):
+            if (lacks := np.isnan(coded)).any() and cells:
+                coded[lacks] = codec.expected([marginal(cell, lacks) for cell in cells])
+        return result
+
+    def _draw(self, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        cells, streams = self._schema.encode(rows), random_streams(len(rows), rng)
+        chains = np.zeros((len(rows), self.model.rbm.n_hidden), bool), np.zeros(len(rows), bool)
+        kernels.draw_cells(self._model, self._terms, _N_DRAW_STEPS, cells, streams, *chains)
+        return self._schema.decode(cells)

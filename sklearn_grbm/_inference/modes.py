@@ -1,0 +1,182 @@
+"""Searching a model for its modes, and making a base distribution inside each of them."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import entr, expit
+
+from .._backends import Backend
+from .._data.clusters import membership
+from .._data.draws import Stream
+from .._data.rows import WORKSPACE_SIZE
+from .._model.rbm import RBM
+from .annealer import Annealer, DataSummary, base_with_means
+from .chains import BaseDistribution
+
+_N_ALIGNMENT_STEPS = 4
+_MAX_ALIGNED_SHARE = 0.6  # Only about half of all weight vectors can point the same way.
+_N_PILOT_CHAINS, _N_PILOT_STEPS = 512, 64  # They stand for the data of a model that has none.
+
+# A search takes batches of starts until it has found each of its best optima several times.
+_N_DATA_STARTS, _N_BLENDED_STARTS, _N_SCATTERED_STARTS = 128, 192, 64
+_N_SEARCH_STEPS, _N_BEST, _MIN_FINDS = 12, 8, 3
+_MIN_SEARCH_COST = 1.5e9  # A twentieth of a second, in which a small model can try many starts.
+# Two optima are one if their squared distance is below most of one unit's flip, or 1% of all.
+_SAME_DISTANCE, _SAME_DISTANCE_PER_UNIT = 0.5, 0.01
+
+
+class Optima(NamedTuple):
+    """Local optima of the mean-field bound on log Z."""
+
+    bounds: np.ndarray
+    """Of shape (n_optima,). Up to rounding, none is above log Z."""
+    hidden_mean: np.ndarray
+    """Of shape (n_optima, n_hidden)."""
+
+    def best(self, n_optima: int) -> tuple["Optima", np.ndarray]:
+        """Return the best distinct ones, and how many copies there are of each."""
+        means, rest, counts = self.hidden_mean, np.argsort(-self.bounds), []
+        chosen: list[int] = []
+        limit = max(_SAME_DISTANCE, _SAME_DISTANCE_PER_UNIT * means.shape[1])
+        norms = (means**2).sum(axis=1)
+        while len(rest) and len(chosen) < n_optima:
+            squared_distance = norms + norms[rest[0]] - 2 * (means @ means[rest[0]])
+            chosen.append(rest[0])
+            counts.append(np.sum(squared_distance[rest] <= limit))
+            rest = rest[squared_distance[rest] > limit]
+        return Optima(self.bounds[chosen], means[chosen]), np.array(counts)
+
+
+def _scattered_states(rbm: RBM, n_states: int, rng: np.random.Generator) -> np.ndarray:
+    """Return hidden states (n_states, n_hidden) that range from all off to all on.
+
+    Half are random. The others turn on units whose weights point the same way, as in a mode far
+    from the data. A few steps like those of the power method find such units.
+    """
+    weights, share_on = rbm.weights, np.linspace(0, 1, n_states)[:, None]
+    states = rng.random((n_states, rbm.n_hidden)) < share_on
+    alignment = rng.standard_normal((n_states // 2, len(weights))) @ weights
+    for _ in range(_N_ALIGNMENT_STEPS):
+        ranks = (-alignment).argsort(axis=1).argsort(axis=1)
+        states[1::2] = ranks < _MAX_ALIGNED_SHARE * share_on[1::2] * rbm.n_hidden
+        alignment = states[1::2] @ weights.T @ weights
+    return states
+
+
+def _blended_states(
+    rbm: RBM, states: np.ndarray, n_states: int, rng: np.random.Generator
+) -> np.ndarray:
+    """Return the hidden states of rows halfway between two of ``states``.
+
+    A model can have a narrow and heavy mode at a blend of its training rows that no row leads to.
+    """
+    first, second = (rbm.visible_mean(1.0 * rng.choice(states, n_states)) for _ in range(2))
+    return rng.random((n_states, rbm.n_hidden)) < expit(rbm.hidden_logits((first + second) / 2))
+
+
+def _climb(
+    annealer: Annealer, starts: np.ndarray, n_steps: int, rng: np.random.Generator
+) -> Optima:
+    """From each start take ``n_steps`` Gibbs steps, and then as many mean-field updates."""
+    rbm, backend, n_starts = annealer.rbm, annealer.backend, len(starts)
+    chains = annealer.burn_in(starts, n_steps, rng)
+    model, hidden, visible = chains.model, chains.hidden, backend.zeros(n_starts, len(rbm.weights))
+    for _ in range(n_steps):
+        model.visible_given_means(hidden, visible)
+        model.hidden_given_means(visible, hidden)
+    mean = np.clip(backend.to_numpy(hidden).astype(np.float64), 0, 1)
+    entropy = (entr(mean) + entr(1 - mean)).sum(axis=1)
+    return Optima(rbm.log_hidden_marginal(mean) + entropy, mean)
+
+
+def mean_field_bound(annealer: Annealer, n_starts: int, n_steps: int) -> float:
+    """Return a quick lower bound on log Z, from starts of which a quarter are the data's."""
+    rng = np.random.default_rng([annealer.seed, Stream.LOWER_BOUND])
+    from_data = annealer.summary.hidden_states[: n_starts // 4]
+    scattered = _scattered_states(annealer.rbm, n_starts - len(from_data), rng)
+    return float(_climb(annealer, np.vstack([from_data, scattered]), n_steps, rng).bounds.max())
+
+
+def heaviest_optima(annealer: Annealer, n_optima: int, max_batches: int) -> Optima:
+    """Search for the tight modes that annealing can miss. Return them, the best first."""
+    rbm, states, found = annealer.rbm, annealer.summary.hidden_states, []
+    rng = np.random.default_rng([annealer.seed, Stream.LOWER_BOUND])
+    for first in range(0, max_batches * _N_DATA_STARTS, _N_DATA_STARTS):
+        from_data = states[first : first + _N_DATA_STARTS]
+        blended = _blended_states(rbm, states, _N_BLENDED_STARTS, rng)
+        scattered = _scattered_states(
+            rbm, _N_SCATTERED_STARTS + _N_DATA_STARTS - len(from_data), rng
+        )
+        found.append(
+            _climb(annealer, np.vstack([from_data, blended, scattered]), _N_SEARCH_STEPS, rng)
+        )
+        best, counts = Optima(*map(np.concatenate, zip(*found, strict=True))).best(n_optima)
+        spent = annealer.cost(sum(len(batch.bounds) for batch in found), 2 * _N_SEARCH_STEPS)
+        if counts[:_N_BEST].min() >= _MIN_FINDS and spent >= _MIN_SEARCH_COST:
+            break
+    return best
+
+
+def summary_from_chains(
+    backend: Backend, rbm: RBM, seed: int, outdated: DataSummary | None = None
+) -> DataSummary:
+    """Summarise a model without data by its own chains, which start at scattered states.
+
+    If a user has edited the model, half of them start at the states of its ``outdated`` summary.
+    """
+    # Chains at beta = 1 do not depend on the base distribution, so any summary will do for them.
+    blank = DataSummary(np.zeros(len(rbm.weights)), np.full(rbm.n_hidden, 0.5), np.empty(0), 0)
+    rng = np.random.default_rng([seed, Stream.PILOT_CHAINS])
+    starts = _scattered_states(rbm, _N_PILOT_CHAINS, rng)
+    if outdated is not None and outdated.hidden_states.shape[1] == rbm.n_hidden:
+        replaced = rng.permutation(len(starts))[::2]
+        starts[replaced] = rng.choice(outdated.hidden_states, len(replaced))
+    chains = Annealer(backend, rbm, blank, len(starts), seed).burn_in(starts, _N_PILOT_STEPS, rng)
+    states = rng.permutation(backend.to_numpy(chains.hidden) > 0)
+    mean = rbm.visible_mean(states.astype(np.float64))
+    hidden_mean = expit(rbm.hidden_logits(rbm.visible.draw(mean, rng))).mean(axis=0)
+    return DataSummary(mean.mean(axis=0), hidden_mean, states, 0)
+
+
+_MAX_CLUSTERS = 128  # Each then has 8 of the summary's states, on average.
+_MAX_OPTIMA = 32
+_PRIOR_COUNT = 0.25  # Rows at the data's mean that join each cluster, to widen a small one.
+_OPTIMUM_COUNT = 8  # An optimum counts as a cluster of this many rows.
+
+
+class Strata(NamedTuple):
+    """The first is *global*, for all the data. The *local* ones are clusters and heavy optima."""
+
+    base: BaseDistribution
+    """With a row of biases for each stratum."""
+    share: np.ndarray
+    """Each local stratum's share (n_strata - 1,) of the data, with a little for each optimum."""
+    lower_bound: float
+    """The mean-field bound on log Z, which the search for optima gives."""
+
+
+def find_strata(annealer: Annealer, max_search_batches: int) -> Strata:
+    """Find about as many strata as ``annealer`` has chains, up to a limit."""
+    rbm, summary = annealer.rbm, annealer.summary
+    n_clusters = min(annealer.n_chains, _MAX_CLUSTERS)
+    optima = heaviest_optima(annealer, min(_MAX_OPTIMA, n_clusters // 2), max_search_batches)
+    at_optima = optima.hidden_mean
+
+    n_states = max(2 * WORKSPACE_SIZE // max(rbm.weights.shape), _MAX_CLUSTERS)
+    # A mean-field round trip takes most of the noise out of the drawn states.
+    visible = rbm.visible_mean(summary.hidden_states[:n_states].astype(np.float64))
+    hidden = expit(rbm.hidden_logits(visible))
+    members = membership(
+        hidden, n_clusters, np.random.default_rng([annealer.seed, Stream.CLUSTERS])
+    )
+    counts = np.append(members.sum(axis=1), np.full(len(at_optima), _OPTIMUM_COUNT))
+
+    def means(of_states: np.ndarray, of_optima: np.ndarray, overall: np.ndarray) -> np.ndarray:
+        sums = np.vstack([members @ of_states, _OPTIMUM_COUNT * of_optima])
+        widened = (sums + _PRIOR_COUNT * overall) / (counts[:, None] + _PRIOR_COUNT)
+        return np.vstack([overall, widened])
+
+    visible_means = means(visible, rbm.visible_mean(at_optima), summary.visible_mean)
+    hidden_means = means(hidden, at_optima, summary.hidden_mean)
+    base = base_with_means(rbm, visible_means, hidden_means)
+    return Strata(base, counts / counts.sum(), float(optima.bounds[0]))

@@ -1,0 +1,90 @@
+"""Weighted samples of a model's hidden states, and the estimate of log Z that they give."""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+from scipy.optimize import minimize
+from scipy.special import logsumexp, softmax
+
+from .._data.draws import effective_size
+
+N_STDERRS = 3
+"""A difference of more standard errors than this is not chance."""
+
+
+class LogPartition(NamedTuple):
+    """The log of a model's normalising constant Z.
+
+    Attributes
+    ----------
+    value : float
+        log Z, in nats.
+    stderr : float
+        Its standard error; 0 for enumeration.
+    ess : float
+        The effective number of importance samples; infinite for enumeration.
+    method : {"exact", "ais", "reverse_ais", "lower_bound"}
+        Where the value came from.
+    """
+
+    value: float
+    stderr: float
+    ess: float
+    method: str
+
+
+# Results that users have saved name the class by its public place, which will not move.
+LogPartition.__module__ = "sklearn_grbm"
+
+
+class Particles(NamedTuple):
+    """An importance sample of a model's hidden states."""
+
+    hidden: np.ndarray
+    """Boolean, of shape (n_states, n_hidden)."""
+    log_weights: np.ndarray
+    """Of shape (n_states,). Some may be -inf. The weights sum to an estimate of Z."""
+    estimate: LogPartition = LogPartition(np.nan, np.inf, 0.0, "ais")
+    """log Z with its error, if the particles come straight from ``anneal`` or from enumeration."""
+    n_betas: int = 0
+    """The length of the schedule that gave them."""
+
+    @property
+    def weights(self) -> np.ndarray:
+        return softmax(self.log_weights)
+
+    @property
+    def log_total(self) -> float:
+        return float(logsumexp(self.log_weights))
+
+    @property
+    def ess(self) -> float:
+        """The effective sample size."""
+        return effective_size(self.weights)
+
+    def tilted(self, tilt: np.ndarray) -> Self:
+        """Return these states as a sample of the model whose hidden bias is higher by ``tilt``."""
+        return type(self)(self.hidden, self.log_weights + self.hidden @ tilt)
+
+
+def merged(samples: list[Particles], efforts: np.ndarray) -> Particles:
+    """Average several samples of one model, in proportion to ``efforts``."""
+    pairs = zip(samples, np.log(efforts / efforts.sum()), strict=True)
+    log_weights = np.hstack([each.log_weights + log_share for each, log_share in pairs])
+    return Particles(np.vstack([each.hidden for each in samples]), log_weights)
+
+
+def fit_tilt(
+    log_weights: np.ndarray, offsets: np.ndarray, strength: np.ndarray | float
+) -> np.ndarray:
+    """Return the t under which ``offsets`` (n_states, n_dimensions) have a weighted mean near 0.
+
+    A state's log weight rises by ``t.offset``, and t has a penalty of ``strength.t**2 / 2``.
+    """
+
+    def loss(tilt: np.ndarray) -> tuple[float, np.ndarray]:
+        tilted, pull = normalized + offsets @ tilt, strength * tilt
+        return logsumexp(tilted) + pull @ tilt / 2, softmax(tilted) @ offsets + pull
+
+    normalized = log_weights - logsumexp(log_weights)
+    return minimize(loss, np.zeros(offsets.shape[1]), jac=True, method="L-BFGS-B").x

@@ -1,0 +1,76 @@
+"""The scale mixture, which gives a model of centred rows heavy tails.
+
+A row x is drawn from the model and then multiplied by a random scale s, so that its density is
+``sum_m weight_m * s_m**-n_visible * p(x / s_m)``. That has the same Z as p, and the same p(h).
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+from scipy.stats import chi2
+
+from .gaussian import GaussianBlock
+
+MIN_SPREAD_WEIGHT = 1e-3
+"""This much weight is spread evenly over all scales, so that none is ruled out for a new row."""
+NEGLIGIBLE_POSTERIOR = 1e-17
+"""A scale this unlikely for a row is lost in float64's rounding."""
+
+_KNOT_STRIDE = 5  # A row's likely scales span about this many, if it has many columns.
+_DEGREES_OF_FREEDOM = 2  # Few, so that a row's own length decides its rough scale.
+_END_SHARE, _END_MARGIN = 0.002, 2  # The scales reach twice as far as all but the extreme rows.
+# The largest scale makes a row 40 deviations out an ordinary one. Far wider limits would leave too
+# few scales for the other rows.
+_SMALLEST_SCALE_RANGE, _LARGEST_SCALE_RANGE = (0.01, 0.5), (10, 100)
+
+
+def rough_scales(white: np.ndarray) -> np.ndarray:
+    """Return each white row's scale (n_rows,) as Student's t distribution would judge it."""
+    squares = np.einsum("nd,nd->n", white, white, dtype=np.float64)
+    return np.sqrt((_DEGREES_OF_FREEDOM + squares) / (_DEGREES_OF_FREEDOM + white.shape[1]))
+
+
+def starting_scales(white: np.ndarray, n_scales: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return log-spaced scales that include 1, and the share of the rows nearest to each."""
+    rough = rough_scales(white)
+    # A rough scale is never near 0. So the shortest rows are compared with normal ones instead.
+    shortest = np.quantile((white**2).sum(axis=1), _END_SHARE)
+    low = np.sqrt(shortest / chi2.ppf(_END_SHARE, max(white.shape[1], 1)))
+    high = np.quantile(rough, 1 - _END_SHARE)
+    log_low = np.log(np.clip(low / _END_MARGIN, *_SMALLEST_SCALE_RANGE))
+    log_high = np.log(np.clip(high * _END_MARGIN, *_LARGEST_SCALE_RANGE))
+    n_below_one = min(round((n_scales - 1) * log_low / (log_low - log_high)), n_scales - 2)
+    spacing = log_high / (n_scales - 1 - n_below_one)
+    nearest = np.clip(np.rint(np.log(rough) / spacing) + n_below_one, 0, n_scales - 1)
+    shares = np.bincount(nearest.astype(int), minlength=n_scales) / len(rough)
+    weights = (1 - MIN_SPREAD_WEIGHT) * shares + MIN_SPREAD_WEIGHT / n_scales
+    return np.exp(spacing * (np.arange(n_scales) - n_below_one)), weights
+
+
+def log_scale_factors(block: GaussianBlock) -> np.ndarray:
+    """Return the log (n_scales,) of each scale's weight and Jacobian."""
+    with np.errstate(divide="ignore"):  # A user may rule a scale out.
+        return np.log(block.scale_weights) - len(block.bias) * np.log(block.scales)
+
+
+def add_convex_term(
+    log_joint: np.ndarray, gains: np.ndarray, term: Callable[[np.ndarray, float], np.ndarray]
+) -> np.ndarray:
+    """Add ``term(row indices, gain)`` to ``log_joint`` (n_rows, n_scales), in place.
+
+    The term is costly, and convex in the gain 1 / scale. So it is computed at a few scales, the knots,
+    and the chord between two knots is an upper bound on it. Where even that bound leaves a
+    scale negligible for a row, the entry is set to -inf without computing the term.
+    """
+    rows, order = np.arange(len(log_joint)), np.argsort(gains)
+    knots = np.append(order[:-1:_KNOT_STRIDE], order[-1])
+    at_knots = np.column_stack([term(rows, gains[knot]) for knot in knots])
+    log_joint[:, knots] += at_knots
+    cutoff = log_joint[:, knots].max(axis=1) + np.log(NEGLIGIBLE_POSTERIOR)
+    # (n_knots, n_scales): the weights that interpolate linearly between the knots.
+    chords = np.array([np.interp(gains, gains[knots], unit) for unit in np.eye(len(knots))])
+    for scale in np.setdiff1d(order, knots):
+        negligible = log_joint[:, scale] + at_knots @ chords[:, scale] < cutoff
+        log_joint[negligible, scale] = -np.inf
+        log_joint[~negligible, scale] += term(rows[~negligible], gains[scale])
+    return log_joint

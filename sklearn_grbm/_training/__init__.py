@@ -1,0 +1,1 @@
+"""Training. ``plan.py`` decides each "auto", and ``fit.py`` has a whole fit."""

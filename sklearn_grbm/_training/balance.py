@@ -1,0 +1,172 @@
+"""Giving a trained model's modes the shares that they have in the data.
+
+Persistent chains stay in their modes, so training learns each mode's shape but not its mass. Adding
+a *tilt* t to the hidden bias multiplies p(h) by exp(t.h). Two modes differ in many hidden units, so
+a small tilt moves much mass between them and hardly changes either. Particles tell what any tilt
+does to log Z, so the likeliest tilt is a small convex problem.
+"""
+
+import math
+import os
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+from scipy.special import expit
+
+from .._backends import serial_blas
+from .._data.clusters import N_MODES
+from .._data.draws import Stream, next_seed, systematic_sample
+from .._data.rows import MIN_SAMPLED_ROWS, N_SAMPLED_ROWS, WORKSPACE_SIZE
+from .._inference.anneal import BUDGET, CHEAP_BUDGET, Budget, anneal
+from .._inference.annealer import Annealer
+from .._inference.particles import Particles, fit_tilt, merged
+from .._inference.shares import ShareGap, probe_chains, share_gap
+from .._model.rbm import RBM
+from .loop import EpochObserver, Run, train
+from .plan import Plan
+from .state import TrainingState
+from .trainer import DivergenceError
+from .training_set import TrainingSet
+
+_N_ROWS = 2 * N_SAMPLED_ROWS  # They give a cluster's share to 0.008.
+_TARGET_ESS = 800  # Effective chains that give it to 0.018.
+_MAX_TILTED_UNITS = 4096  # With more, their covariance matrix costs too much to decompose.
+_SMALL_TILT = 0.5  # In nats, as a deviation over the data: a step that needs no fresh particles.
+# A tilt's penalty is its variance over the data, times a strength. The leading principal
+# directions, in which clusters differ, are nearly free. The others would fit the particles' noise.
+_FREE_STRENGTH, _OTHER_STRENGTH = 0.02, float(os.environ.get("STRENGTH", 3))
+_MIN_VARIANCE = 0.01  # Of a hidden unit, so that one which the data never use is not free.
+# Effort is counted in steps of one chain. Rounds start small, as a gross error shows at once, and
+# each costs as much again for its scouting.
+_FIRST_EFFORT, _GROWTH = 5e4, float(os.environ.get("GROWTH", 1.3))
+_SETTLING_GAP = float(os.environ.get("GAP", 0.05))
+_SETTLING_SHARE, _MAX_SETTLING_UPDATES = 1 / 3, 2500
+_SETTLING_RATE, _SETTLING_GIBBS_STEPS = 0.3, 4
+
+
+class _Tilts:
+    """Anneals a model under ever better tilts."""
+
+    def __init__(self, plan: Plan, data: TrainingSet, state: TrainingState) -> None:
+        self._plan, self._data, self._rbm = plan, data, state.result
+        self._rng = np.random.default_rng([state.seed, Stream.BALANCING, state.n_updates])
+        self.tilt, self.annealer = np.zeros(self._rbm.n_hidden), self._annealer(self._rbm)
+        self._rounds: list[tuple[np.ndarray, Particles, float]] = []
+
+    def _annealer(self, rbm: RBM) -> Annealer:
+        return self._data.annealer(
+            self._plan.backend, rbm, N_MODES**2, next_seed(self._rng), _N_ROWS
+        )
+
+    def _values(self, n_rows: int) -> np.ndarray:
+        return np.vstack(
+            [*self._data.rows.sample(n_rows, self._rng).at_scale_one(self._rbm, self._rng)]
+        )
+
+    def anneal(self) -> Particles:
+        """Add a round under ``tilt``. Return all rounds' particles, as those of the untilted model."""
+        effort = _FIRST_EFFORT * _GROWTH ** len(self._rounds)
+        new = anneal(
+            self._annealer(self._rbm.tilted(self.tilt)), Budget.covering(effort), self._rng
+        )
+        self._rounds.append((self.tilt, new.tilted(-self.tilt), effort))
+        _, samples, efforts = zip(*self._rounds, strict=True)
+        self.particles = merged(list(samples), np.array(efforts))
+        return self.particles
+
+    def improve(self, budget: float) -> None:
+        """Alternate annealing and steps of EM, and end on the likeliest tilt."""
+        logits = self._rbm.hidden_logits(self._values(_N_ROWS))
+        chances = expit(logits)
+        noise = np.maximum((chances * (1 - chances)).mean(axis=0), _MIN_VARIANCE)
+        variances, axes = np.linalg.eigh(np.cov(chances.T, bias=True) + np.diag(noise))
+        whitener = (axes / np.sqrt(variances))[:, ::-1]
+        strength = np.where(np.arange(len(axes)) < N_MODES, _FREE_STRENGTH, _OTHER_STRENGTH)
+        while True:
+            offsets = (self.particles.hidden - expit(logits + self.tilt).mean(axis=0)) @ whitener
+            step = fit_tilt(self.particles.tilted(self.tilt).log_weights, offsets, strength)
+            is_spent = sum(effort + _FIRST_EFFORT for *_, effort in self._rounds) > budget
+            is_small = np.linalg.norm(step) < _SMALL_TILT
+            if os.environ.get("V"):
+                print(
+                    len(self._rounds),
+                    budget,
+                    np.linalg.norm(step),
+                    self.particles.tilted(self.tilt).ess,
+                    self.particles.tilted(self.tilt + whitener @ step).ess,
+                )
+            if is_spent and not is_small:
+                break
+            self.tilt = self.tilt + whitener @ step
+            if is_small and (is_spent or self.particles.tilted(self.tilt).ess > _TARGET_ESS):
+                return
+            self.anneal()
+
+        def likelihood(tilt: np.ndarray, own: Particles) -> float:
+            """Take the larger estimate of log Z, as both err low."""
+            log_z = max(own.tilted(tilt).log_total, self.particles.tilted(tilt).log_total)
+            return np.logaddexp(0, logits + tilt).sum(axis=1).mean() - log_z
+
+        self.tilt = max(self._rounds, key=lambda round_: likelihood(*round_[:2]))[0]
+
+    def visible_gap(self) -> ShareGap:
+        """Compare drawn rows with the data's. That also shows clusters which the model merged."""
+        n_rows = np.clip(WORKSPACE_SIZE // (len(self._data.mean) + 1), MIN_SAMPLED_ROWS, _N_ROWS)
+        chosen = systematic_sample(self.particles.tilted(self.tilt).weights, n_rows, 0.5)
+        distinct, counts = np.unique(chosen, return_counts=True)
+        drawn = self._rbm.draw_visible(1.0 * self.particles.hidden[distinct], self._rng, 1.0)
+        return share_gap(drawn, counts / n_rows, values := self._values(n_rows), len(values))
+
+
+def _settled(
+    plan: Plan, data: TrainingSet, state: TrainingState, n_updates: int, particles: Particles
+) -> TrainingState:
+    chains = np.array(state.chains)
+    n_restarted = math.ceil(0.1 * len(chains))
+    chains[:n_restarted] = particles.hidden[systematic_sample(particles.weights, n_restarted, 0.5)]
+    start = replace(state, rbm=state.result, chains=chains, average=None)
+    n_updates = math.ceil(min(_SETTLING_SHARE * n_updates, _MAX_SETTLING_UPDATES))
+    rows = data.rows.sample(n_updates * plan.batch_size, np.random.default_rng(start.seed))
+    slower = replace(
+        plan,
+        learning_rate=_SETTLING_RATE * plan.learning_rate,
+        learning_rate_schedule="linear",
+        n_gibbs_steps=max(plan.n_gibbs_steps, _SETTLING_GIBBS_STEPS),
+        max_iter=math.ceil(n_updates / math.ceil(len(rows) / plan.batch_size)),
+        jumps=True,
+    )
+    return train(slower, replace(data, rows=rows), start, None, EpochObserver()).state
+
+
+def balanced(plan: Plan, data: TrainingSet, run: Run, start: TrainingState) -> Run:
+    """Mend the shares of a run's model if its chains stick or drift, and measure what is left."""
+    state, n_updates = run.state, run.state.n_updates - start.n_updates
+    is_sampled = state.chains is not None or plan.sampler == "exact"
+    if plan.is_stream or run.has_collapsed or not (is_sampled and n_updates):
+        return run
+    if data.rows.n_effective < MIN_SAMPLED_ROWS or state.rbm.n_hidden > _MAX_TILTED_UNITS:
+        return run
+    with serial_blas():
+        tilts = _Tilts(plan, data, state)
+        # A row of a batch costs about two steps. A user who sets the epochs has set the time.
+        training, step_cost = 2 * n_updates * plan.batch_size, tilts.annealer.cost(1, 1)
+        budget = min(2 * training, BUDGET / step_cost)
+        if not plan.finishes_on_all_rows:
+            budget = min(budget, max(training / 2, CHEAP_BUDGET / step_cost))
+        if (budget < 2 * _FIRST_EFFORT and step_cost * 2 * _FIRST_EFFORT > CHEAP_BUDGET) or not any(
+            probe_chains(tilts.annealer)
+        ):
+            return run
+        particles = tilts.anneal()
+        if state.chains is not None:  # An exact gradient leaves nothing to mend, only to report.
+            gap = share_gap(
+                particles.hidden, particles.weights, tilts.annealer.summary.hidden_states, _N_ROWS
+            )
+            if gap.proven > _SETTLING_GAP:
+                with suppress(DivergenceError):
+                    state = _settled(plan, data, state, n_updates, particles)
+                tilts = _Tilts(plan, data, state)
+                tilts.anneal()
+            tilts.improve(budget)
+        return run._replace(state=state.tilted(tilts.tilt), gap=tilts.visible_gap())

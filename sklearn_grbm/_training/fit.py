@@ -1,0 +1,97 @@
+"""A whole fit: the validation split, and then start, training, balancing and linear units."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from sklearn.utils.parallel import Parallel, delayed
+
+from .._backends import serial_blas
+from .._data.rows import Rows
+from .balance import balanced
+from .linear_units import with_linear_units
+from .loop import EpochObserver, Run, Split, train
+from .plan import Plan
+from .starts import initial_rbm
+from .state import TrainingState
+from .stopping import MAX_BETAS
+from .trainer import DivergenceError
+from .training_set import TrainingSet
+
+_MAX_VALIDATION_ROWS = 5000  # Bounds the time of each check, and the rows that training loses.
+_N_COMPARISON_ROWS = 50_000  # Restarts end up close together, so they are compared on many rows.
+
+
+def fit_rbm(
+    plan: Plan, data: TrainingSet, resumed: TrainingState | None, seed: int, observer: EpochObserver
+) -> Run:
+    """Train from ``resumed`` or, without that, from each of ``n_init`` starts, and keep the best."""
+    split = _validation_split(plan, data.rows, seed)
+    n_runs = 1 if resumed or plan.is_stream else plan.n_init
+    seeds = np.random.SeedSequence(seed).generate_state(n_runs).tolist()
+    if n_runs == 1:
+        best = _run(plan, data, split, observer, resumed, seeds[0])
+    else:
+        with serial_blas():
+            jobs = (delayed(_restart)(plan, data, split, observer, None, each) for each in seeds)
+            runs = Parallel(plan.n_jobs)(jobs)
+        unseen = split.validation if split and not plan.finishes_on_all_rows else data.rows
+        best = _likeliest(plan, data, runs, unseen, seed)
+    if plan.n_linear_units:
+        rbm = with_linear_units(best.state.result, data, plan.n_linear_units, seed)
+        best = best._replace(state=best.state.restarted(rbm))
+    return best
+
+
+def _run(
+    plan: Plan,
+    data: TrainingSet,
+    split: Split | None,
+    observer: EpochObserver,
+    resumed: TrainingState | None,
+    seed: int,
+) -> Run:
+    # A start must not see the validation rows, or early stopping would favour it.
+    training = replace(data, rows=split.train) if split else data
+    start = resumed or TrainingState(initial_rbm(plan, training, seed), seed)
+    run = train(plan, data, start, split, observer)
+    if not plan.balance_modes:
+        return run
+    return balanced(plan, data if plan.finishes_on_all_rows else training, run, start)
+
+
+def _restart(*arguments: Any) -> Run | str:
+    """Return the run, or the message of a divergence. Its error would hold the trainer."""
+    with serial_blas():  # So a result is the same in a worker as in the parent process.
+        try:
+            return _run(*arguments)
+        except DivergenceError as error:
+            return str(error)
+
+
+def _validation_split(plan: Plan, rows: Rows, seed: int) -> Split | None:
+    if not plan.early_stopping:
+        return None
+    n_validation = min(math.ceil(plan.validation_fraction * len(rows)), _MAX_VALIDATION_ROWS)
+    if n_validation >= len(rows):
+        raise ValueError(
+            f"early_stopping would hold out all {len(rows)} sample(s) of X. Give more rows, "
+            "or lower validation_fraction."
+        )
+    validation, rest = np.split(np.random.default_rng(seed).permutation(len(rows)), [n_validation])
+    held_out = rows.subset(np.sort(validation))
+    if rows.weights is not None:  # Drawn by weight, they need none in a mean score.
+        held_out = held_out.evenly(n_validation)
+    return Split(rows.subset(np.sort(rest)), held_out)
+
+
+def _likeliest(plan: Plan, data: TrainingSet, runs: list[Run | str], rows: Rows, seed: int) -> Run:
+    def safe_score(run: Run) -> float:
+        sample = rows.sample(_N_COMPARISON_ROWS, np.random.default_rng(seed))
+        values, error = data.rough_scores(plan.backend, run.state.result, sample, seed, MAX_BETAS)
+        return values.mean() - error
+
+    if not (finished := [run for run in runs if isinstance(run, Run)]):
+        raise DivergenceError(runs[0])
+    return max(finished, key=safe_score)

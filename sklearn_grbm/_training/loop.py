@@ -1,0 +1,146 @@
+"""One run of training: the epoch loop, its learning-rate schedule, and early stopping."""
+
+import math
+from collections.abc import Callable
+from contextlib import nullcontext
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from tqdm.auto import tqdm
+
+from .._backends import serial_blas
+from .._data.rows import Rows
+from .._inference.shares import ShareGap
+from .batches import BatchLoader
+from .plan import Plan
+from .state import TrainingState
+from .stopping import EarlyStopping
+from .trainer import Trainer
+from .training_set import TrainingSet
+
+SCHEDULES: dict[str, Callable[[float], float]] = {
+    "constant": lambda progress: 1.0,
+    "cooldown": lambda progress: min(1.0, 2 * (1 - progress)),
+    "linear": lambda progress: 1 - progress,
+    "cosine": lambda progress: (1 + math.cos(math.pi * progress)) / 2,
+}
+"""The factor on the learning rate, as progress goes from 0 to 1."""
+
+_UPDATES_PER_DIVERGENCE_CHECK = 256  # A check reads every parameter, so it is kept rare.
+_N_RECONSTRUCTED_ROWS = 32  # Few, as an epoch may be a single update.
+
+
+class Epoch(NamedTuple):
+    """What is recorded after an epoch. The field names are the keys of ``history_``."""
+
+    learning_rate: float
+    reconstruction_error: float
+    validation_score: float
+
+
+class Split(NamedTuple):
+    train: Rows
+    validation: Rows
+
+
+class Run(NamedTuple):
+    state: TrainingState
+    history: list[Epoch]
+    has_collapsed: bool = False
+    """Whether early stopping had to fall back to nearly the initial model."""
+    gap: ShareGap | None = None
+    """What balancing left wrong of the modes' shares, if it measured them."""
+
+
+class EpochObserver:
+    """Is told of each epoch of a run. This one does nothing."""
+
+    def begin(self) -> None:
+        """An epoch is about to start."""
+
+    def end(self, so_far: Callable[[], Run]) -> bool:
+        """Return whether the run should stop."""
+        return False
+
+
+def _run_epochs(
+    trainer: Trainer,
+    n_epochs: int,
+    observer: EpochObserver,
+    stopping: EarlyStopping | None = None,
+    progress: tuple[float, float] = (0.0, 1.0),
+) -> tuple[list[Epoch], bool]:
+    """Train while the schedule goes from one end of ``progress`` to the other, or until stopped.
+
+    Return the epochs, and whether it was the observer that stopped them.
+    """
+    rows, plan, backend = trainer.rows, trainer.plan, trainer.backend
+    schedule, n_steps = SCHEDULES[plan.learning_rate_schedule], n_epochs * trainer.n_batches
+    rng = np.random.default_rng([trainer.seed, trainer.n_updates])
+    reconstructed = rows.evenly(min(trainer.batch_size, _N_RECONSTRUCTED_ROWS)).read()
+    loader, history = BatchLoader(backend, rows, trainer.principle.batch), []
+    step, rate = 0, plan.learning_rate
+    bar = tqdm(total=n_steps, unit="update", disable=not plan.verbose)
+    # Products with bits are kernels, which then take BLAS's threads.
+    threads = serial_blas() if trainer.model.layer.is_binary else nullcontext()
+    # NumPy need not warn of overflow: check_divergence reports it, with a remedy.
+    with bar, threads, np.errstate(all="ignore"):
+        for epoch in range(1, n_epochs + 1):
+            observer.begin()
+            order = rows.epoch(rng)
+            order = rng.permutation(order) if plan.shuffle else order
+            # The epoch's first rows fill up its last batch.
+            order = np.append(order, order[: trainer.n_batches * trainer.batch_size - len(rows)])
+            for _ in loader.fill_each(order):  # It fills `trainer.principle.batch` in place.
+                now = progress[0] + (progress[1] - progress[0]) * step / n_steps
+                rate = plan.learning_rate * schedule(now)
+                trainer.step(rate)
+                step += 1
+                if now >= plan.full_noise_from:
+                    trainer.learn_full_noise(rate, is_last=step == n_steps)
+                bar.update()
+                if step % _UPDATES_PER_DIVERGENCE_CHECK == 0 or step == n_steps:
+                    trainer.check_divergence()
+
+            score = math.nan
+            if stopping and (step == n_steps or stopping.is_due(trainer)):
+                trainer.check_divergence()
+                score = stopping.check(trainer, epoch)
+                bar.set_postfix(validation_score=score)
+            history.append(Epoch(rate, trainer.reconstruction_error(reconstructed), score))
+            if observer.end(lambda: Run(trainer.checkpoint(), history)):
+                trainer.check_divergence()
+                if stopping and math.isnan(score):
+                    stopping.check(trainer, epoch)
+                return history, True
+            if stopping and stopping.should_stop:
+                break
+    return history, False
+
+
+def train(
+    plan: Plan,
+    data: TrainingSet,
+    start: TrainingState,
+    split: Split | None,
+    observer: EpochObserver,
+) -> Run:
+    """Train from ``start``. Given a split of the rows, stop early on its validation part."""
+    trainer = Trainer(plan, replace(data, rows=split.train) if split else data, start)
+    stopping = EarlyStopping(trainer, split.validation) if split else None
+    if not (stopping and plan.finishes_on_all_rows):
+        history, _ = _run_epochs(trainer, plan.max_iter, observer, stopping)
+        state = stopping.kept if stopping else trainer.checkpoint()
+        return Run(state, history, bool(stopping and stopping.has_collapsed()))
+    # Up to two thirds of the epochs run the first half of the schedule. The second half then takes
+    # half as many epochs as were kept, on all rows. The validation score then flatters the model,
+    # but a clearly worse model is still not kept.
+    n_epochs = math.ceil(plan.max_iter * 2 / 3)
+    history, was_stopped = _run_epochs(trainer, n_epochs, observer, stopping, (0.0, 0.5))
+    has_collapsed = stopping.has_collapsed()
+    if not was_stopped:
+        stopping.rewind()
+        trainer, n_epochs = Trainer(plan, data, stopping.kept), math.ceil(stopping.kept_epochs / 2)
+        history += _run_epochs(trainer, max(n_epochs, 1), observer, stopping, (0.5, 1.0))[0]
+    return Run(stopping.kept, history, has_collapsed)

@@ -1,0 +1,141 @@
+"""Learning the Gaussian units' full noise covariance, and their scales, by EM.
+
+Their states are ``v = x @ L``, where L is the units' ``decorrelation`` divided by sigma. p(h) does
+not depend on L, so its likelihood needs no samples, and an EM step has a closed form. For white
+rows x, with M the mean of ``outer(x, b + W.P(h | x))``, that step solves ``L - inv(L).T = M``.
+
+A sample of rows takes a fraction f of that step: a penalty on the distance from the old L0 turns
+the equation into ``L - f inv(L).T = f M + (1 - f) L0``. That needs no learning rate, and is as
+quick in a direction of little variance as in any other. Sigma keeps its own gradient meanwhile.
+"""
+
+import numpy as np
+
+from .._backends import Array
+from .._model.device import MIN_EXPONENT, DeviceRBM
+from .._model.gaussian import SIGMA_FLOOR
+from .._model.scales import MIN_SPREAD_WEIGHT
+
+_MIN_INTERVAL, _INTERVAL_PER_COLUMN = 20, 0.5  # In updates. They must repay a matrix's SVD.
+_SAMPLED_SHARE = 0.25  # Of the rows that those updates read, so that a step costs little beside.
+# A step's fraction is its sample's share of ten rows a column, which keeps its noise small.
+_AMPLE_ROWS_PER_COLUMN, _MAX_FRACTION = 10, 0.5
+# The correlation between the columns, in nats, that a start leaves the hidden units to learn: at
+# most so much for each unit, and for each column or each pair of them, whichever is more. Beyond
+# that it would cost density, and gain no accuracy.
+_NATS_PER_UNIT, _NATS_PER_COLUMN, _NATS_PER_PAIR = 0.3, 0.2, 0.03
+_N_POWERS = 51
+_MAX_SANE = 1e4  # For numbers that are near 1 in a working fit. Beyond it, L may become singular.
+
+
+def initial_decorrelation(covariance: np.ndarray, n_hidden: int) -> np.ndarray:
+    """Return a partial whitening (n_visible, n_visible), which gives columns of unit variance.
+
+    Hidden units make the best features if they learn the columns' correlations. So this is the
+    least power of ZCA that leaves no more correlation than they can learn.
+    """
+    variances, axes = np.linalg.eigh(covariance)
+    useful = max(_NATS_PER_COLUMN * len(axes), _NATS_PER_PAIR * len(axes) ** 2 / 2)
+    learnable = min(_NATS_PER_UNIT * n_hidden, useful)
+    for power in np.linspace(0, 1, _N_POWERS):
+        left = variances ** (1 - power)
+        column_variances = axes**2 @ left
+        if (np.log(column_variances).sum() - np.log(left).sum()) / 2 <= learnable:
+            break
+    if power == 0:
+        return np.eye(len(axes))
+    return axes * variances ** (-power / 2) @ axes.T / np.sqrt(column_variances)
+
+
+class FullNoise:
+    """Updates ``model.decorrelation`` in place. It reads results back from the device."""
+
+    def __init__(self, model: DeviceRBM, covariance: np.ndarray, batch_size: int) -> None:
+        self._model, self._backend = model, model.backend
+        variances, axes = np.linalg.eigh(covariance)
+        self._whiten, self._unwhiten = axes / np.sqrt(variances), (axes * np.sqrt(variances)).T
+        self.interval = max(_MIN_INTERVAL, int(_INTERVAL_PER_COLUMN * len(covariance)))
+        """The updates from one step to the next."""
+        self.n_rows = int(_SAMPLED_SHARE * self.interval * batch_size) + 1
+        """The rows that a step should get."""
+        self.inverse = self._backend.from_numpy(
+            np.linalg.inv(self._backend.to_numpy(model.decorrelation))
+        )
+        """That of the decorrelation."""
+
+    def step(self, states: Array, hidden: Array, schedule: float) -> None:
+        """Learn from states and their hidden probabilities. ``schedule`` shortens the step."""
+        model, n, to_numpy = self._model, self._model.n_normal, self._backend.to_numpy
+        residual = self._backend.zeros(*states.shape)
+        model.visible_given_means(hidden, residual)
+        states = states[:, :n]
+        residual = residual[:, :n] - states
+        error = to_numpy(states.T @ residual) / len(states) + np.eye(n)
+        sigma = np.exp(to_numpy(model.log_sigma), dtype=np.float64)
+        if not (np.abs(error).max() < _MAX_SANE and sigma.max() < _MAX_SANE):
+            return  # Training is diverging, which the trainer reports.
+        matrix = self._unwhiten @ to_numpy(model.decorrelation) / sigma  # L, for white rows.
+        inverse = np.linalg.inv(matrix).T
+        fraction = min(len(states) / (_AMPLE_ROWS_PER_COLUMN * len(matrix)), _MAX_FRACTION)
+        # Rows that have drifted from the covariance are not white, and a long step would overshoot.
+        widest = np.linalg.eigvalsh(inverse @ to_numpy(states.T @ states) @ inverse.T)[-1]
+        fraction = schedule * fraction / max(fraction * widest / len(states), 1)
+        # M is `matrix - inverse` plus the gradient by L, which is `inverse @ error`.
+        left, values, right = np.linalg.svd(matrix + fraction * (inverse @ error - inverse))
+        gains = np.minimum(values / 2 + np.sqrt(values**2 / 4 + fraction), 1 / SIGMA_FLOOR)
+        decorrelation = self._whiten @ (left * gains) @ right * sigma
+        model.decorrelation[...] = self._backend.from_numpy(decorrelation)
+        model.decorrelates, self.inverse = (
+            True,
+            self._backend.from_numpy(np.linalg.inv(decorrelation)),
+        )
+
+
+_WEIGHT_RATE = 0.02  # The weights are the posterior's running mean over about 50 batches.
+
+
+class ScaleSampler:
+    """Draws the scales of states (n_rows, n_visible), and learns ``model.scale_weights``.
+
+    The gradient of the mixture's log-likelihood is the RBM's own at scale 1, averaged over the
+    scale's posterior. So one draw from that posterior serves every sampler.
+    """
+
+    def __init__(self, model: DeviceRBM, batch_fraction: float) -> None:
+        self._model, self._backend = model, model.backend
+        self._values = self._backend.from_numpy(model.layer.gaussian.scales[:, None])
+        self._rate = _WEIGHT_RATE * batch_fraction
+
+    def _posterior(self, states: Array) -> Array:
+        """Return P(scale | row), of shape (n_scales, n_rows)."""
+        model, backend, xp = self._model, self._backend, self._backend.xp
+        n, bias = model.n_normal, model.visible_bias
+        normal, logits = states[:, :n] + 0, backend.zeros(len(states), model.n_hidden)
+        field, fixed = normal @ model.weights[:n], model.hidden_bias
+        if n < model.n_visible:
+            fixed = states[:, n:] @ model.weights[n:] + fixed
+        no_change = backend.zeros(len(states))
+        gains = 1 / self._values + no_change
+        log_joint = gains * (normal @ bias[:n] - gains * backend.row_dots(normal, normal) / 2)
+        log_joint += xp.log(model.scale_weights[:, None]) - n * xp.log(self._values)
+        for scale, gain in enumerate(gains):
+            backend.temper(field, gain, fixed, model.hidden_bias, no_change, logits)
+            log_joint[scale] += backend.softplus_sum(logits)
+        odds = xp.exp(xp.maximum(log_joint - xp.amax(log_joint, 0), 2 * MIN_EXPONENT))
+        return odds / odds.sum(0)
+
+    def rescale(self, states: Array, random: Array) -> Array:
+        """Divide each state by a scale drawn from its posterior, and return that posterior."""
+        posterior = self._posterior(states)
+        # Reservoir sampling: each scale in turn replaces the smaller ones with this chance.
+        replaces = posterior / posterior.cumsum(0)
+        self._backend.draw_bits(replaces, replaces, random)
+        scales = self._backend.xp.amax(replaces * self._values, 0)
+        states[:, : self._model.n_normal] /= scales[:, None]
+        return posterior
+
+    def learn(self, posterior: Array, row_weight: Array) -> None:
+        """Move the scales' weights towards their mean posterior in a batch."""
+        shares = (1 - MIN_SPREAD_WEIGHT) * (posterior @ row_weight)
+        spread = MIN_SPREAD_WEIGHT / len(posterior)
+        self._backend.lerp(self._model.scale_weights, shares + spread, self._rate)

@@ -1,0 +1,84 @@
+"""Rules that turn a gradient into an update, in place."""
+
+from typing import Any, NamedTuple, Self
+
+from .._backends import Array, Backend
+from .._model.device import DeviceRBM
+from .state import TrainerContext
+
+
+class Correction(NamedTuple):
+    """Terms to add to a gradient matrix: ``right[2] * weights - left.T @ right[:2]``.
+
+    Centering and weight decay both have this form. The optimizer adds them on its own pass over
+    the weights, so they need no pass of their own. With centering, ``left`` holds the rows
+    (data_mean, grad_b) and ``right`` the rows (grad_c, hidden_mean, -weight_decay), which gives::
+
+        grad_W -= outer(data_mean, grad_c) + outer(grad_b, hidden_mean) + weight_decay * W
+    """
+
+    left: Array
+    """Of shape (2, n_visible)."""
+    right: Array
+    """Of shape (3, n_hidden)."""
+
+    @classmethod
+    def zeros(cls, backend: Backend, n_rows: int, n_columns: int) -> Self:
+        return cls(backend.zeros(2, n_rows), backend.zeros(3, n_columns))
+
+
+class SGD:
+    """Stochastic gradient ascent with momentum.
+
+    A stream's chunk may hold only a fraction f of a batch. Its gradient is then scaled by f, and
+    the rate by ``f ** batch_exponent``, which keeps the progress and the noise per row the same.
+    """
+
+    batch_exponent = 0.0
+    second_moment_rate = 0.0
+    """The weight of the newest squared gradient in their running mean; 0 if none is kept."""
+
+    def __init__(
+        self, context: TrainerContext, gradient: DeviceRBM, correction: Correction
+    ) -> None:
+        model, fraction = context.model, context.batch_fraction
+        self.momentum = float(context.plan.momentum)
+        self.backend, self._rate_factor = model.backend, fraction**self.batch_exponent
+        self._scalars = fraction, self.momentum, self.second_moment_rate
+        velocity, second_moment = self.backend.zeros(2, len(model.optimized))
+        self.buffers = {"velocity": velocity} if self.momentum else {}
+        self.buffers |= {"second_moment": second_moment} if self.second_moment_rate else {}
+        # The weights are updated as one matrix, and all other parameters as a matrix of one row.
+        flats = gradient.optimized, model.optimized, velocity, second_moment
+        n_weights = model.n_visible * model.n_hidden
+        weights = [flat[:n_weights].reshape(model.weights.shape) for flat in flats]
+        vectors = [flat[n_weights:].reshape(1, -1) for flat in flats]
+        no_correction = Correction.zeros(self.backend, 1, len(model.vectors))
+        # The arrays of `optimizer_step`, assembled once as they are the same at every update.
+        self._calls: list[tuple[Any, ...]] = [
+            (*weights[:2], *correction, *weights[2:]),
+            (*vectors[:2], *no_correction, *vectors[2:]),
+        ]
+
+    def _bias_correction(self, n_updates: int) -> float:
+        return 1.0
+
+    def update(self, rate: float, n_updates: int) -> None:
+        """Overwrite the gradient with the step of update number ``n_updates``, counted from 1."""
+        rate *= self._rate_factor * self._bias_correction(n_updates)
+        for arrays in self._calls:
+            self.backend.optimizer_step(*(*arrays, rate, *self._scalars))
+
+
+class Adam(SGD):
+    """Kingma & Ba (2015), with beta1 = ``momentum`` and their beta2 = 0.999."""
+
+    batch_exponent = 0.5
+    second_moment_rate = 0.001
+
+    def _bias_correction(self, n_updates: int) -> float:
+        first = (1 - self.momentum) / (1 - self.momentum**n_updates)
+        return first * (1 - (1 - self.second_moment_rate) ** n_updates) ** 0.5
+
+
+OPTIMIZERS: dict[str, type[SGD]] = {"sgd": SGD, "adam": Adam}

@@ -1,0 +1,270 @@
+"""``plan``: what each "auto" means. ``docs/training.md`` gives the evidence.
+
+There is one rule for each parameter. A rule sees the data's profile and the values chosen before
+it, but not whether the user named those. So naming a chosen value changes nothing.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, fields, replace
+from typing import Any
+
+import numpy as np
+
+from .._backends import Backend, get_backend
+from .._data.clusters import N_MODES
+from .._inference.exact import CHEAP_ENUMERATION, enumeration_cost, n_enumerated
+from .._model.layer import Layer
+from .profile import Profile
+
+LIKELIHOOD_PRINCIPLES = {"ml": None, "sml": "pcd", "cd": "cd"}
+"""The names of maximum likelihood, each with the sampler that it implies."""
+AUTO: Any = "auto"
+
+_MAX_EXACT_UNITS = 8  # 2**8 states are not many more than the default 100 chains.
+_MAX_CHAINS = 1000  # A very large batch does not need as many chains.
+_SGD_RATES = {"bits": 0.05, "gaussian": 0.01}
+# Adam moves each weight by about the rate, and the moves of many units add up. So its rate falls
+# with the model's size.
+_ADAM_RATE_SCALE, _MAX_ADAM_RATE = 0.8, 0.02
+_MIN_BOOSTED_UPDATES, _MAX_BOOST = 100, 3  # In fewer updates, chains cannot follow large steps.
+# Weight decay is a Gaussian prior on the weights. Its precision is 20 times the columns per row,
+# up to 4, as few wide rows need a strong prior and many rows none.
+_PRECISION_FACTOR, _MAX_PRECISION = 20, 4
+_USUAL_EPOCHS, _USUAL_UPDATES = 40, 8000  # What a large data set needs, and what a small one does.
+_LARGE_N_BATCHES, _MAX_EPOCHS = 750, 2000  # Data of more batches need fewer epochs.
+# A covariance matrix is used only where it is cheap, and has full rank with rows to spare. Removing
+# all correlation before training needs a far better estimate of it.
+_MAX_FULL_COLUMNS, _MIN_ZCA_ROWS_PER_COLUMN = 1024, 50
+# A unit that is seldom on learns from few rows, and slowly. With fewer rows than this, its weights
+# overfit them. With fewer units or updates, too little of the model comes into use.
+_MIN_SPARSE_ROWS_PER_COLUMN, _MIN_SPARSE_UNITS, _MIN_SPARSE_UPDATES = 10, 50, 1000
+_MIN_TRAINED_UNITS = 16  # A small model needs each of its units.
+_MAX_DIRECTIONS_PER_UNIT = 3  # Wider rows cannot pass through the units, and need them all.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    """How one call of ``fit`` or ``partial_fit`` trains. Most fields are the estimators' parameters.
+
+    A default is the value for an estimator that lacks the parameter.
+    """
+
+    n_components: int
+    sampler: str | None
+    """None if the principle draws no samples."""
+    n_gibbs_steps: int
+    n_chains: int
+    n_temperatures: int
+    balance_modes: bool
+    learning_rate: float
+    learning_rate_schedule: str
+    optimizer: str
+    momentum: float
+    weight_decay: float
+    batch_size: int
+    max_iter: int
+    shuffle: bool
+    averaging: bool
+    n_init: int
+    early_stopping: bool
+    validation_fraction: float
+    n_iter_no_change: int
+    partition: str
+    device: str
+    n_jobs: int | None
+    verbose: int
+    principle: str = "ml"
+    centering: bool = True
+    max_update_norm: float | None = None
+    init: str | None = "sparse"
+    """None if training goes on from a fitted model."""
+    binarize: float | None = None
+    smoothing: float = 0.0
+    whiten: str | None = AUTO
+    variance: str = "diag"
+    n_scales: int = 1
+    tau: float = 1.0
+    sigma_rate: float = 1.0
+    learn_visible_bias: bool = True
+    scaled_weights: bool = True
+
+    is_stream: bool
+    finishes_on_all_rows: bool
+    """Whether the validation rows join the training rows once early stopping has chosen."""
+    n_linear_units: int = AUTO
+    """The last hidden units, which are left out of training and added after it."""
+    parametrization: str = AUTO
+    """A key of ``PARAMETRIZATIONS``."""
+    jumps: bool = AUTO
+    """Whether persistent chains jump between modes."""
+    full_noise_from: float = AUTO
+    """The progress, from 0 to 1, from which a full noise covariance is learned, if there is one."""
+
+    @property
+    def backend(self) -> Backend:
+        return get_backend(self.device)
+
+    @property
+    def learns_all_noise(self) -> bool:
+        """Whether the Gaussian units' own parameters are free, and fitted by their likelihood."""
+        return self.variance == "diag" and self.learn_visible_bias and self.principle != "sm"
+
+
+def _n_batches(p: Plan, n_rows: int) -> int:
+    return math.ceil(n_rows / p.batch_size)
+
+
+def _sampler(p: Plan, data: Profile) -> str:
+    if implied := LIKELIHOOD_PRINCIPLES[p.principle]:
+        return implied
+    if n_enumerated(data.layer, p.n_components) <= _MAX_EXACT_UNITS:
+        return "exact"
+    # Collapsed chains visit the units one by one, which only a compiled kernel does quickly.
+    return "collapsed" if data.kind != "bits" and p.device == "cpu" else "pcd"
+
+
+def _whiten(p: Plan, data: Profile) -> str | None:
+    n_normal = data.layer.n_normal
+    n_rows = math.inf if data.is_stream and data.kind == "table" else data.n_effective_rows
+    if not 0 < n_normal <= min(n_rows / 2, _MAX_FULL_COLUMNS):
+        return "standardize"
+    if data.kind == "table":
+        return "learned"
+    if data.is_stream or len(data.two_valued_columns):
+        return "standardize"
+    # These starts are made for white rows.
+    may_learn = p.learns_all_noise and p.init not in ("ica", "melchior", "normal")
+    if n_rows >= _MIN_ZCA_ROWS_PER_COLUMN * n_normal and (not may_learn or data.has_sparse_sources):
+        return "zca"
+    return "learned" if may_learn else "standardize"
+
+
+def _max_iter(p: Plan, data: Profile) -> int:
+    # Scales leave the units less to learn, and make an update cost more.
+    effort = 0.5 if p.n_scales > 1 and data.layer.n_normal else 1
+    n_epochs, n_batches = effort * _USUAL_EPOCHS, _n_batches(p, data.n_effective_rows)
+    n_updates = max(n_epochs * min(n_batches, _LARGE_N_BATCHES), effort * _USUAL_UPDATES)
+    return math.ceil(min(n_updates, _MAX_EPOCHS * n_batches) / _n_batches(p, data.rows.shape[0]))
+
+
+def _init(p: Plan, data: Profile) -> str:
+    if data.kind == "gaussian" and data.is_stream:
+        return "random"
+    has_own_sigmas = data.kind == "gaussian" and p.whiten != "zca" and p.variance == "diag"
+    if has_own_sigmas and len(data.two_valued_columns):
+        return "indicators"
+    # With more units, a random start has enough for every cluster.
+    is_small = p.n_components <= 4 * N_MODES and p.n_scales == 1 and not data.is_stream
+    if is_small and p.balance_modes and p.learns_all_noise and data.has_far_clusters(p.binarize):
+        return "kmeans"
+    if data.kind == "gaussian":
+        options = {"is_whitened": p.whiten == "zca", "has_scales": p.n_scales > 1}
+        is_ica = p.whiten != "learned" and data.suits_ica(p.n_components, **options)
+        return "ica" if is_ica else "random"
+    has_enough = data.is_stream or (
+        data.n_effective_rows >= _MIN_SPARSE_ROWS_PER_COLUMN * len(data.layer.bias)
+        and p.max_iter * data.rows.shape[0] >= _MIN_SPARSE_UPDATES * p.batch_size
+    )
+    # SGD's steps shrink with a unit's activity; Adam's do not.
+    is_sparse = has_enough and p.n_components >= _MIN_SPARSE_UNITS and p.optimizer == "adam"
+    return "sparse" if is_sparse else "normal"
+
+
+def _learning_rate(p: Plan, data: Profile) -> float:
+    if p.optimizer == "sgd":
+        return _SGD_RATES.get(data.kind, _SGD_RATES["gaussian"])
+    rate = _ADAM_RATE_SCALE / math.sqrt(p.n_components * max(len(data.layer.bias), p.n_components))
+    n_updates = p.max_iter * _n_batches(p, data.rows.shape[0])
+    is_falling = p.learning_rate_schedule != "constant"
+    if data.kind == "bits" and is_falling and _MIN_BOOSTED_UPDATES <= n_updates < _USUAL_UPDATES:
+        rate *= min(math.sqrt(_USUAL_UPDATES / n_updates), _MAX_BOOST)
+    return min(rate, _MAX_ADAM_RATE)
+
+
+def _weight_decay(p: Plan, data: Profile) -> float:
+    n_rows = max(data.n_effective_rows, _PRECISION_FACTOR // 2)
+    return min(_MAX_PRECISION, _PRECISION_FACTOR * len(data.layer.bias) / n_rows) / n_rows
+
+
+def _n_linear_units(p: Plan, data: Profile) -> int:
+    is_free = p.learns_all_noise and p.whiten is not None and p.init not in ("melchior", "normal")
+    is_free &= data.kind == "table" or (data.kind == "gaussian" and p.n_scales == 1)
+    n_directions = len(data.layer.bias) - len(data.layer.levels.sizes)
+    if not (is_free and data.is_new) or data.is_stream:
+        return 0
+    if n_directions > _MAX_DIRECTIONS_PER_UNIT * p.n_components:
+        return 0
+    # White rows leave only their sources to learn, and each of those needs a pair of units.
+    n_trained = 2 * n_directions if p.whiten == "zca" or p.init == "ica" else 0
+    most = min(p.n_components // 2, p.n_components - max(n_trained, _MIN_TRAINED_UNITS))
+    return max(min(n_directions, most), 0)
+
+
+def _parametrization(p: Plan, data: Profile) -> str:
+    if not p.scaled_weights:
+        return "unscaled"
+    if not (p.centering and p.learn_visible_bias):
+        return "plain"
+    return "centered_quadratic" if data.kind == "gaussian" else "centered"
+
+
+def _full_noise_from(p: Plan, data: Profile) -> float:
+    # Until then the hidden units learn the columns' correlations, which makes the best features.
+    reaches_end = p.finishes_on_all_rows or not p.early_stopping
+    is_late = data.kind == "gaussian" and data.is_new and reaches_end and not data.is_stream
+    return 0.8 if is_late else 0.0
+
+
+def stops_early(early_stopping: bool | str, max_iter: int | str) -> bool:
+    """A user who sets the epochs gets just those, unless early stopping is asked for too."""
+    return bool(max_iter == AUTO if early_stopping == AUTO else early_stopping)
+
+
+def chosen_partition(layer: Layer, n_hidden: int) -> str:
+    return "exact" if enumeration_cost(layer, n_hidden) <= CHEAP_ENUMERATION else "ais"
+
+
+_RULES: dict[str, Callable[[Plan, Profile], Any]] = {
+    "sampler": _sampler,
+    "n_chains": lambda p, data: min(p.batch_size, _MAX_CHAINS),
+    "balance_modes": lambda p, data: p.principle == "ml" and p.sampler != "cd",
+    # Early stopping needs a row left to train on.
+    "early_stopping": lambda p, data: (
+        stops_early(AUTO, p.max_iter) and p.validation_fraction <= 1 - 1 / data.rows.shape[0]
+    ),
+    "whiten": _whiten,
+    "max_iter": _max_iter,
+    "init": _init,
+    "learning_rate": _learning_rate,
+    "weight_decay": _weight_decay,
+    "partition": lambda p, data: chosen_partition(data.layer, p.n_components),
+    "n_linear_units": _n_linear_units,
+    "parametrization": _parametrization,
+    # A table has many modes, but its rows' codes hold few nats, so jumps tend to succeed.
+    "jumps": lambda p, data: data.kind == "table" and p.balance_modes,
+    "full_noise_from": _full_noise_from,
+}
+
+
+def plan(parameters: dict[str, Any], data: Profile) -> Plan:
+    """Resolve each "auto" among an estimator's valid parameters. It changes nothing."""
+    given = {f.name: parameters[f.name] for f in fields(Plan) if f.name in parameters}
+    given = {name: x.item() if isinstance(x, np.generic) else x for name, x in given.items()}
+    p = Plan(**given, is_stream=data.is_stream, finishes_on_all_rows=given["max_iter"] == AUTO)
+    if p.principle not in LIKELIHOOD_PRINCIPLES:
+        p = replace(p, sampler=None)
+    if data.is_stream:
+        p = replace(p, max_iter=1, early_stopping=False, learning_rate_schedule="constant")
+    if not data.is_new:
+        p = replace(p, init=None)
+    for name, rule in _RULES.items():
+        if getattr(p, name) == AUTO:
+            p = replace(p, **{name: rule(p, data)})
+    return p
+
+
+def choices(p: Plan, parameters: dict[str, Any]) -> dict[str, Any]:
+    """Return the plan's value of each parameter that takes "auto", if this fit used it."""
+    used = {name: getattr(p, name) for name in _RULES if name in parameters}
+    return {name: value for name, value in used.items() if value is not None or name == "whiten"}

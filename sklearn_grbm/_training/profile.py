@@ -1,0 +1,95 @@
+"""What ``plan`` knows of the data. Each fact is measured when it is first asked for."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+
+from .._columns.whitening import fit_whitening
+from .._data.clusters import far_clusters
+from .._data.discrete import two_valued
+from .._data.moments import Moments
+from .._data.rows import Matrix, Rows, chunks, dense, sample_positions
+from .._model.layer import Layer
+
+# White columns are symmetric if, on average, their medians are this near to their means. Image
+# patches have 0.01 to 0.05, skewed tables 0.1 or more, and exponential variables 0.3.
+_MAX_ASYMMETRY = 0.07
+_MIN_KURTOSIS_SCORE = 5  # Standard errors of Mardia's kurtosis above that of normal rows.
+_MIN_ICA_ROWS_PER_COLUMN = 40  # ICA estimates a square matrix, so its rows grow with the columns.
+_MAX_VARIANCE_RATIO = 4  # Rows count as white if all variances are within this factor of 1.
+# Up to this many rows are lone if they can hold half of a direction's variance, and the longest has
+# as many times the squared length of the next. On image patches that ratio is about 2.
+_MAX_LONE_ROWS = 10
+# ICA takes up to so many rows per column, or so many in all if that is more, within 64 MB.
+_AMPLE_ROWS_PER_COLUMN, _AMPLE_ROWS, _MAX_SAMPLE_SIZE = 250, 10_000, 2**24
+
+
+def sample_for_ica(rows: Rows, rng: np.random.Generator) -> Rows:
+    n_columns = rows.matrix.shape[1]
+    n_ample = max(_AMPLE_ROWS_PER_COLUMN * n_columns, _AMPLE_ROWS)
+    return rows.sample(min(n_ample, max(_MAX_SAMPLE_SIZE // max(n_columns, 1), 2)), rng)
+
+
+@dataclass(frozen=True)
+class Profile:
+    kind: Literal["gaussian", "bits", "table"]
+    rows: Matrix
+    """Those of this call, in the user's units."""
+    weights: np.ndarray | None
+    n_effective_rows: int
+    """Of equal weight, counting a stream's earlier rows."""
+    layer: Layer
+    """The visible units that the columns need, before any empty directions are dropped."""
+    is_stream: bool
+    is_new: bool
+    """Whether training starts a new model."""
+
+    @cached_property
+    def sample(self) -> np.ndarray:
+        n_rows, n_columns = self.rows.shape
+        return dense(self.rows[sample_positions(n_rows, n_columns, self.weights)])
+
+    @cached_property
+    def two_valued_columns(self) -> np.ndarray:
+        return two_valued(chunks(self.rows), self.weights).columns
+
+    @cached_property
+    def has_sparse_sources(self) -> bool:
+        """Whether the rows are symmetric and heavy-tailed, as patches and mixed signals are."""
+        white = fit_whitening(Moments.of(self.sample), "zca").encode(self.sample)
+        n_rows, rank = white.shape
+        if not rank or np.abs(np.median(white, axis=0)).mean() > _MAX_ASYMMETRY:
+            return False
+        excess = np.mean((white**2).sum(axis=1) ** 2) / (rank * (rank + 2)) - 1
+        return bool(excess > _MIN_KURTOSIS_SCORE * np.sqrt(8 / (rank * (rank + 2) * n_rows)))
+
+    def has_far_clusters(self, threshold: float | None) -> bool:
+        """Whether the rows form a few tight clusters. Bits are those above ``threshold``."""
+        if are_bits := self.kind == "bits":
+            rows = 1.0 * (self.sample > (0.5 if threshold is None else threshold))
+        else:
+            rows = fit_whitening(Moments.of(self.sample, full=False), "standardize").encode(
+                self.sample
+            )
+        return far_clusters(rows, are_bits=are_bits) is not None
+
+    def suits_ica(self, n_hidden: int, *, is_whitened: bool, has_scales: bool) -> bool:
+        """Whether the rows are many and white, and each source can have a pair of hidden units."""
+        n_columns = self.rows.shape[1]
+        rows = Rows(self.rows, np.arange(self.rows.shape[0]), dense, self.weights)
+        sample = sample_for_ica(rows, np.random.default_rng(0))
+        if len(sample) < _MIN_ICA_ROWS_PER_COLUMN * n_columns or n_hidden < n_columns:
+            return False
+        whitening = fit_whitening(moments := Moments.of(values := self.rows[sample.index]), "zca")
+        if not 0 < 2 * len(whitening.columns) <= n_hidden:
+            return False
+        variances = np.linalg.eigvalsh(fit_whitening(moments, "standardize").covariance(moments))
+        is_white = variances[0] > 1 / _MAX_VARIANCE_RATIO and variances[-1] < _MAX_VARIANCE_RATIO
+        # A few far rows would be a source of their own, whose units make a far mode.
+        squares = np.sort(np.hstack([(whitening.encode(x) ** 2).sum(1) for x in chunks(values)]))
+        ordinary = max(
+            _MAX_LONE_ROWS * squares[-_MAX_LONE_ROWS - 1], len(sample) / 2 / _MAX_LONE_ROWS
+        )
+        return bool((is_whitened or is_white) and (has_scales or squares[-1] <= ordinary))

@@ -1,0 +1,51 @@
+"""``init="kmeans"``: a hidden state for each of a few tight clusters that lie far apart.
+
+From random weights, the first hidden units to learn split such clusters into two groups, and the
+others copy them. A model with few units then never finds the rest.
+"""
+
+import numpy as np
+from scipy.special import logsumexp
+
+from ..._data.clusters import N_MODES, far_clusters, membership
+from ..._inference.exact import all_states
+from ..._inference.particles import fit_tilt
+from ..._model.gaussian import SIGMA_FLOOR
+from ..._model.rbm import RBM
+from .simple import SPARSE_ACTIVITY
+
+_N_CODINGS = 150  # Random ways to give the clusters hidden states, of which the best is kept.
+
+
+def kmeans_start(start: RBM, rows: np.ndarray, rng: np.random.Generator) -> RBM:
+    """Give each cluster a state of the first hidden units. The others keep small random weights."""
+    layer, members = start.visible, far_clusters(rows, are_bits=start.visible.is_binary)
+    members = membership(rows, N_MODES, rng) if members is None else members
+    counts, n_used = members.sum(axis=1), min(len(members), start.n_hidden)
+    # Half a row at the data's mean in each cluster keeps a bit's log-odds moderate.
+    means = (members @ rows + rows.mean(axis=0) / 2) / (counts[:, None] + 0.5)
+    if layer.n_normal:
+        sigma = np.maximum((rows - members.T @ means).std(axis=0), SIGMA_FLOOR)
+        layer = layer.with_gaussian(log_sigma=np.log(sigma))
+    activations = layer.encode(means) if layer.n_normal else layer.bias_for_mean(means)
+    states, mean_state = all_states(n_used), layer.encode(rows).mean(axis=0)
+
+    def model_for(codes: np.ndarray) -> tuple[float, RBM]:
+        """Return the mean log-likelihood and the model, given each cluster's hidden state."""
+        code_mean, activation_mean = codes.mean(axis=0), activations.mean(axis=0)
+        weights = np.linalg.lstsq(codes - code_mean, activations - activation_mean, rcond=None)[0]
+        visible = layer.with_bias(activation_mean - code_mean @ weights)
+        rbm, hidden_mean = RBM(visible, weights.T, -weights @ mean_state), counts @ codes + 0.5
+        log_marginal = rbm.log_hidden_marginal(states)
+        rbm = rbm.tilted(
+            tilt := fit_tilt(log_marginal, states - hidden_mean / (len(rows) + 1), 0.0)
+        )
+        return -rbm.free_energy(rows).mean() - logsumexp(log_marginal + states @ tilt), rbm
+
+    repeats = len(counts) > len(states)
+    draws = {tuple(rng.choice(len(states), len(counts), repeats)) for _ in range(_N_CODINGS)}
+    codings = [np.eye(len(counts), n_used), *(states[list(draw)] for draw in sorted(draws))]
+    _, best = max(map(model_for, codings), key=lambda candidate: candidate[0])
+    spare = start.weights[:, n_used:] * SPARSE_ACTIVITY  # Larger ones would upset the masses.
+    hidden_bias = np.append(best.hidden_bias, -mean_state @ spare)
+    return RBM(best.visible, np.hstack([best.weights, spare]), hidden_bias)

@@ -1,0 +1,78 @@
+"""Early stopping on the log-likelihood of validation rows."""
+
+import numpy as np
+
+from .._data.rows import N_SAMPLED_ROWS, Rows
+from .._model.rbm import RBM
+from .trainer import Trainer
+from .training_set import N_ROUGH_CHAINS, RoughScores
+
+MAX_BETAS = 1000
+"""The longest schedule of a rough score."""
+
+# Checks are at least 25 updates apart, and then 30% of all updates so far. With one AIS
+# temperature for ten updates, they take a steady small share of the time.
+_MIN_INTERVAL, _INTERVAL_SHARE, _UPDATES_PER_BETA = 25, 0.3, 10
+_MIN_UPDATES = 1000  # The score can dip at first, before the hidden units specialise.
+# Training has collapsed if the kept model is from the first quarter of the run, and a later one is
+# worse on training rows by over 1 nat plus 0.01 for each column.
+_EARLY_SHARE, _COLLAPSE_PER_COLUMN = 0.25, 0.01
+
+
+def _noise_of_difference(first: RoughScores, second: RoughScores) -> float:
+    variance = np.var(first.values - second.values) / len(first.values)
+    return float(np.sqrt(variance + first.error**2 + second.error**2))
+
+
+class EarlyStopping:
+    """Checks at growing intervals, and keeps the latest checkpoint that is as good as the best.
+
+    A check counts as worse only if it trails the best by more than the noise of the comparison,
+    so neither a plateau nor a lucky estimate of log Z ends training.
+    """
+
+    def __init__(self, trainer: Trainer, validation: Rows) -> None:
+        self._data, self._validation, self._plan = trainer.data, validation, trainer.plan
+        self._seed, self._first_update = trainer.seed, trainer.n_updates
+        self._best: RoughScores | None = None
+        self._last_check = 0  # Updates from the start of this run to the latest check.
+        self._worse: list[tuple[float, RBM]] = []  # The checks since the kept one, with scores.
+        self.check(trainer, n_epochs=0)
+
+    def is_due(self, trainer: Trainer) -> bool:
+        interval = trainer.n_updates - self._first_update - self._last_check
+        return interval >= max(_MIN_INTERVAL, _INTERVAL_SHARE * self._last_check)
+
+    def _scores(self, rbm: RBM, rows: Rows) -> RoughScores:
+        n_betas = np.clip(self._last_check // _UPDATES_PER_BETA, N_ROUGH_CHAINS // 2, MAX_BETAS)
+        return self._data.rough_scores(self._plan.backend, rbm, rows, self._seed, int(n_betas))
+
+    def check(self, trainer: Trainer, n_epochs: int) -> float:
+        """Score the trainer's model, keep it unless it is clearly worse, and return the score."""
+        self._last_check, state = trainer.n_updates - self._first_update, trainer.checkpoint()
+        new = self._scores(state.result, self._validation)
+        best, score = self._best or new, float(new.values.mean())
+        self._best = best = new if score - new.error > best.values.mean() - best.error else best
+        if best.values.mean() - score > _noise_of_difference(new, best):
+            self._worse.append((score, state.result))
+        else:
+            self._worse, self.kept, self.kept_epochs = [], state, n_epochs
+        return score
+
+    @property
+    def should_stop(self) -> bool:
+        return len(self._worse) >= self._plan.n_iter_no_change and self._last_check >= _MIN_UPDATES
+
+    def has_collapsed(self) -> bool:
+        """Return whether training failed early. Unlike overfitting, that hurts training rows."""
+        if self.kept.n_updates - self._first_update >= _EARLY_SHARE * self._last_check:
+            return False
+        rows = self._data.rows.sample(N_SAMPLED_ROWS, np.random.default_rng(0))
+        models = self.kept.result, min(self._worse, key=lambda check: check[0])[1]
+        kept, worst = (self._scores(rbm, rows) for rbm in models)
+        margin = 1 + _COLLAPSE_PER_COLUMN * len(self._data.mean) + kept.error + worst.error
+        return bool(np.mean(kept.values - worst.values) > margin)
+
+    def rewind(self) -> None:
+        """Count from the kept checkpoint on."""
+        self._last_check, self._worse = self.kept.n_updates - self._first_update, []

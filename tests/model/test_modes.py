@@ -1,0 +1,239 @@
+"""Scores, samples and conditionals of models whose modes no chain can cross between."""
+
+from dataclasses import replace
+
+import numpy as np
+import oracle
+import pytest
+from helpers import (
+    CPU,
+    as_estimator,
+    as_rbm,
+    clustered,
+    quick,
+    random_binary,
+    random_gaussian,
+    two_modes,
+)
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.special import logsumexp, softmax
+
+from sklearn_grbm import BernoulliRBMInductive, GaussianBinaryRBM
+from sklearn_grbm._data.clusters import k_means, nearest_center
+from sklearn_grbm._inference import log_z, stratified
+from sklearn_grbm._inference.annealer import Annealer, LogPartition
+from sklearn_grbm._inference.modes import summary_from_chains
+from sklearn_grbm._inference.shares import share_gap
+from sklearn_grbm._core.weighted import Particles, systematic_sample
+
+
+def annealer_for(model, n_chains=100):
+    rbm = as_rbm(model)
+    return Annealer(CPU, rbm, summary_from_chains(CPU, rbm, 0), n_chains, 0)
+
+
+@pytest.mark.parametrize("model", [random_binary(5, 4), random_gaussian(3, 4)])
+@pytest.mark.parametrize("reached", [0, 0.5, 1, "some"])
+def test_any_responsibilities_give_unbiased_weights(model, reached):
+    """Two temperatures leave all the work to the weights."""
+    annealer = annealer_for(model, 6)
+    plan = stratified.scout(annealer).next_design(2)
+    n_local = len(plan.reached)
+    parts = np.arange(n_local) % 2 if reached == "some" else np.full(n_local, reached)
+    plan = stratified.Plan(plan.strata, plan.allocation, parts, 0.7, plan.betas)
+    run = stratified.run_design(annealer, plan, 40_000)
+    estimate, states, cube = run.estimate(), run.states(), oracle.states(4)
+    assert abs(estimate.value - model.log_z()) < 3.5 * estimate.stderr < 0.15
+    found = states.weights @ (states.hidden[:, None] == cube).all(axis=2)
+    assert_allclose(found, softmax(as_rbm(model).log_hidden_marginal(cube)), atol=0.03)
+
+
+@pytest.mark.parametrize("is_binary", [True, False])
+@pytest.mark.parametrize("share", [0.03, 0.3, 0.97])
+def test_a_model_without_data_is_scored_in_both_modes(is_binary, share):
+    rbm = as_estimator(two_modes(is_binary, share), partition="ais")
+    estimate = rbm.log_partition()
+    assert abs(estimate.value - rbm.log_partition("exact").value) < 3.5 * estimate.stderr < 0.1
+
+
+@pytest.mark.filterwarnings("ignore:The model gives its modes the wrong shares")
+@pytest.mark.parametrize("how", ["fit", "stream", "pruned"])
+def test_a_model_of_clusters_is_scored_and_sampled_as_by_enumeration(estimator, how):
+    X, shares_of = clustered(estimator, [0.4, 0.3, 0.2, 0.1])
+    rbm = quick(estimator, 14, max_iter=150, balance_modes=False)
+    if how == "stream":
+        for chunk in np.split(np.tile(X, (100, 1)), 200):
+            rbm.partial_fit(chunk)
+    else:
+        rbm.fit(X)
+    if how == "pruned":
+        rbm.components_, rbm.intercept_hidden_ = rbm.components_[1:], rbm.intercept_hidden_[1:]
+    truth, true_shares = rbm.log_partition("exact").value, shares_of(rbm.sample(4000, 0))
+    estimate = rbm.set_params(partition="ais").log_partition()
+    assert abs(estimate.value - truth) < 3.5 * estimate.stderr < 0.25
+    assert_allclose(shares_of(rbm.sample(1000, 0)), true_shares, atol=0.06)
+
+
+def test_an_edited_model_is_not_judged_by_its_old_data():
+    X, _ = clustered(BernoulliRBMInductive, [0.5, 0.5])
+    rbm = quick(BernoulliRBMInductive).fit(X)
+    before = rbm.log_partition().value
+    rbm.intercept_hidden_ = rbm.intercept_hidden_ + 10
+    assert rbm.log_partition().value > before + 50  # With no warning of a useless fit.
+
+
+def test_a_few_rows_after_an_edit_do_not_judge_the_shares():
+    X, _ = clustered(BernoulliRBMInductive, [0.5, 0.5])
+    rbm = quick(BernoulliRBMInductive, max_iter=200).fit(X)
+    before = rbm.score(X)
+    rbm.intercept_hidden_ = rbm.intercept_hidden_ + 1e-6
+    rbm.set_params(learning_rate=1e-9).partial_fit(X[[0] * 5])
+    assert rbm.score(X) == pytest.approx(before, abs=0.5)  # With no warning.
+
+
+def test_a_region_ends_before_the_next_mode():
+    """However soft it is, as the mass that it claimed there would be lost."""
+    model = two_modes(True)
+    plan = stratified.scout(annealer_for(model)).plan
+    is_on = plan.strata.base.hidden_bias[1:].mean(axis=1) > 0
+    plan = replace(plan, sharpness=0.1)
+    regions = np.exp(plan.log_regions(np.outer([0, 1], np.ones(14)), plan.strata.share))
+    assert_allclose(regions @ is_on, [0, 1], atol=1e-4)
+
+
+def test_the_error_allows_for_the_earlier_run_and_for_modes_that_no_chain_met():
+    annealer = annealer_for(random_binary(30, 14, 2.0))
+    rough = stratified.scout(annealer, n_betas=2)
+    run = stratified.run_design(annealer, rough.next_design(2), 4 * len(rough.origins))
+    lucky, earlier = LogPartition(0, 0, 1000, "ais"), rough.refitted.estimate()
+    assert (
+        0.1 < min(earlier.stderr, earlier.ess**-0.5) / 2 < log_z._guarded(lucky, run, rough).stderr
+    )
+    short = stratified.run_design(annealer, rough.next_design(2), 4)
+    assert log_z._guarded(lucky, short, run).stderr > 2 / 4
+
+
+@pytest.mark.parametrize(
+    ("gain", "requested", "stderr", "ess", "stops"),
+    [
+        (100, None, 0.2, 100, True),
+        (10, None, 0.2, 100, False),  # A smaller gain needs a smaller error.
+        (100, None, 0.2, 5, False),  # So few effective chains cannot be trusted,
+        (100, 9, 0.2, 5, True),  # unless the user asks for little.
+        (-50, None, 3, 2, True),  # A useless model needs no precision,
+        (-50, 0.5, 0.4, 2, False),  # unless the user asks for it.
+    ],
+)
+def test_when_the_runs_stop(monkeypatch, gain, requested, stderr, ess, stops):
+    monkeypatch.setattr(log_z, "_CHEAP_BUDGET", 0)
+    runs = log_z._Runs(annealer_for(random_binary(6, 5)), n_scouting_betas=2)
+    runs.estimates.append(LogPartition(0, stderr, ess, "ais"))
+    assert (runs.next_size(log_z.Tolerance(requested, gain, knows_data=True)) is None) == stops
+
+
+def test_ais_tol_sets_the_error():
+    model = random_binary(12, 10, 1.5)
+    loose, tight = (as_estimator(model, partition="ais", ais_tol=tol) for tol in (0.3, 0.005))
+    estimate = tight.log_partition()
+    assert abs(estimate.value - model.log_z()) < 3.5 * estimate.stderr < 3.5 * 0.005
+    assert 0.02 < loose.log_partition().stderr < 0.3
+
+
+def test_effort_follows_the_gain_and_stops_early_on_a_useless_model(monkeypatch):
+    monkeypatch.setattr(log_z, "_CHEAP_BUDGET", 0)
+    model = random_binary(12, 10, 1.5)
+    annealer, truth = annealer_for(model), as_estimator(model).log_partition().value
+
+    def effort(gain, requested=None):
+        tolerance = log_z.Tolerance(requested, truth + gain, knows_data=True)
+        estimate, states, n_betas = log_z.stratified_log_z(annealer, None, tolerance)
+        assert estimate.stderr < tolerance.at(truth)
+        return len(states.hidden) * n_betas
+
+    assert effort(gain=-50) <= effort(gain=500) < effort(gain=-50, requested=0.01)
+    assert log_z.Tolerance(None, 500, True).at(0) > 10 * log_z.Tolerance(None, 5, True).at(0)
+
+
+@pytest.mark.parametrize("n_chains", [2, 3, 7])
+@pytest.mark.filterwarnings("ignore::sklearn_grbm.LikelihoodWarning")
+def test_very_few_chains(n_chains):
+    model = random_binary(6, 5, 0.5)
+    rbm = as_estimator(model, partition="ais", ais_chains=n_chains, ais_steps=500)
+    assert rbm.log_partition().value == pytest.approx(model.log_z(), abs=0.5)
+    assert rbm.sample(3).shape == (3, 6)
+
+
+@pytest.mark.parametrize("is_binary", [True, False])
+def test_impute_and_denoise_weigh_far_modes(is_binary):
+    model, cube = two_modes(is_binary), oracle.states(14)
+    rbm, core = as_estimator(model), as_rbm(model)
+    log_prior, means = core.log_hidden_marginal(cube), core.visible_mean(cube)
+    row, gap = np.append(np.full(23, np.nan), 1.0), np.ptp(means[:, 0])
+    seen = np.log(means[:, -1]) if is_binary else -((1 - means[:, -1]) ** 2) / 2
+    expected = softmax(log_prior + seen) @ means
+    assert 0.2 < (expected[0] - means[0, 0]) / gap < 0.6
+    assert_allclose(rbm.impute([row])[0, :-1], expected[:-1], atol=0.05 * gap)
+
+    noise, noisy = (0.49, np.ones(24)) if is_binary else (40.0, np.full(24, 3.0))
+    if is_binary:
+        chance = noise + (1 - 2 * noise) * means
+        seen, posterior = np.log(chance).sum(axis=1), means * (1 - noise) / chance
+    else:
+        seen = -((noisy - means) ** 2).sum(axis=1) / (2 * (1 + noise**2))
+        posterior = means + (noisy - means) / (1 + noise**2)
+    expected = softmax(log_prior + seen) @ posterior
+    assert_allclose(rbm.denoise([noisy], noise)[0], expected, atol=0.05 * gap)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_large_model_of_constant_data_imputes_the_constants():
+    rbm = quick(GaussianBinaryRBM, 14).fit(np.tile([1.0, 2, 3], (200, 1)))
+    assert_allclose(rbm.impute([[np.nan] * 3]), [[1, 2, 3]])
+
+
+def test_the_starts_of_impute_do_not_depend_on_earlier_settings():
+    used, fresh = (as_estimator(random_binary(24, 14)) for _ in range(2))
+    used.impute([[np.nan] * 24])
+    priors = (rbm.set_params(ais_chains=4)._distribution().prior() for rbm in (used, fresh))
+    assert_array_equal(*(prior.log_weights for prior in priors))
+
+
+def test_evidence_finds_a_mode_with_almost_no_mass():
+    model = two_modes(False, share=1e-12)
+    far = model.W.sum(axis=1)
+    filled = as_estimator(model).impute([np.append(np.nan, far[1:])])
+    assert filled[0, 0] == pytest.approx(far[0], abs=0.3)
+
+
+@given(st.lists(st.integers(0, 9), min_size=1).filter(any), st.integers(1, 50), st.floats(0, 0.999))
+def test_systematic_draws_are_within_one_of_their_shares(weights, n_draws, offset):
+    counts = np.bincount(systematic_sample(np.array(weights), n_draws, offset), None, len(weights))
+    assert np.abs(counts - n_draws * np.array(weights) / sum(weights)).max() < 1 + 1e-9
+    assert not counts[np.equal(weights, 0)].any()
+
+
+def test_k_means_finds_a_small_far_cluster_and_makes_no_copies():
+    points = np.repeat(np.eye(3), [500, 300, 2], axis=0)
+    centers = k_means(points, 10, np.random.default_rng(0))
+    assert len(centers) == 3
+    assert_array_equal(centers[nearest_center(points, centers)], points)
+
+
+def test_a_gap_in_the_shares_is_told_from_noise():
+    rng, proven = np.random.default_rng(0), []
+    data = np.repeat(np.eye(4), [100, 200, 300, 400], axis=0) > 0
+    for _ in range(100):
+        proven.append(share_gap(rng.choice(data, 60), np.full(60, 1 / 60), data, 1000).proven)
+    assert np.mean(np.greater(proven, 0)) < 0.1
+    gap = share_gap(data, softmax(np.log(1 + 8 * data[:, 0])), data, 1000)
+    assert (gap.in_model, gap.in_data) == pytest.approx((0.5, 0.1))
+    assert gap.proven > 0.3
+
+
+def test_a_tilt_of_a_sample_is_a_sample_of_the_tilted_model():
+    rbm, cube, tilt = as_rbm(random_binary(5, 4)), oracle.states(4), np.array([1, -2, 0, 0.5])
+    states = Particles(cube > 0, rbm.log_hidden_marginal(cube)).tilted(tilt)
+    free_energies = rbm.tilted(tilt).free_energy(oracle.states(5))
+    assert states.log_total == pytest.approx(logsumexp(-free_energies))
