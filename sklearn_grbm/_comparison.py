@@ -59,10 +59,8 @@ class Comparison(dict[str, np.ndarray]):
         rows = [["model", *(_MEASURES[measure][0] for measure in shown)]]
         rows += [[model, *(self._cell(model, measure) for measure in shown)] for model in models]
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        lines = [
-            "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])])
-            for row in rows
-        ]
+        cells = ([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])] for row in rows)
+        lines = map("  ".join, cells)
         best, other = models[0], models[1] if models[0] == _RBM else _RBM
         title = f"Log-likelihood in nats per row, over {self['trial'].max() + 1} trial(s)"
         lead = f"{score[best] - score[other]:.4f} nats above {other}"
@@ -126,7 +124,7 @@ def _template(rbm: GaussianBinaryRBM | None, rank: int, *, recovery: bool) -> Ga
         rbm = GaussianBinaryRBM(2 * rank, whiten="zca")
     if not isinstance(rbm, GaussianBinaryRBM):
         raise TypeError(f"rbm must be a GaussianBinaryRBM or None; got {type(rbm).__name__}.")
-    validation.check_parameters(rbm, rbm._rules)
+    validation.check_parameters(rbm)
     if recovery and rbm.init == "ica":
         raise ValueError(
             "A model started from ICA is no evidence that a GRBM finds the sources. Use "
@@ -219,9 +217,8 @@ def compare_with_fastica(
     if mixing is not None:
         mixing = _for_unit_sources(_check_mixing(mixing, train.shape[1]), whitener._whitening)
     template = _template(rbm, whitener.rank_, recovery=mixing is not None)
-    trials = Parallel(n_jobs)(
-        delayed(_trial)(train, test, mixing, template, n_gaussians, seed) for seed in seeds
-    )
+    jobs = (delayed(_trial)(train, test, mixing, template, n_gaussians, seed) for seed in seeds)
+    trials = Parallel(n_jobs)(jobs)
     rows = [(trial, *result) for trial, results in enumerate(trials) for result in results]
     columns = map(np.array, zip(*rows, strict=True))
     return Comparison(zip(("trial", "model", *_MEASURES), columns, strict=True))

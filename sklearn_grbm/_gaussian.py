@@ -207,9 +207,8 @@ class GaussianBinaryRBM(ArrayRBM):
                 )
         state = self._state
         if data.is_new:
-            state.moments = Moments.empty(
-                data.rows.shape[1], full=plan.whiten in ("zca", "learned")
-            )
+            is_full = plan.whiten in ("zca", "learned")
+            state.moments = Moments.empty(data.rows.shape[1], full=is_full)
         if state.moments and (data.is_new or data.is_stream):
             self._follow(state.moments, plan, data)
         n_visible = len(self._columns.columns)
@@ -262,11 +261,9 @@ class GaussianBinaryRBM(ArrayRBM):
             sigma = (sigma / whitening.scale)[whitening.columns]
         bias = whitening.encode(self.intercept_visible_[None])[0] / sigma
         noise = np.log(sigma), self._state.decorrelation, self.scales_, self.scale_weights_
-        return RBM(
-            Layer.of(GaussianBlock(bias, *noise)),
-            (whitening.filters_forward(self.components_) * sigma).T,
-            self.intercept_hidden_ + self.components_ @ whitening.mean,
-        )
+        weights = (whitening.filters_forward(self.components_) * sigma).T
+        hidden_bias = self.intercept_hidden_ + self.components_ @ whitening.mean
+        return RBM(Layer.of(GaussianBlock(bias, *noise)), weights, hidden_bias)
 
     def _set_rbm(self, rbm: RBM) -> None:
         """The RBM sees ``v = whitening.encode(x) / sigma``. Fold that map into the attributes."""
@@ -300,8 +297,7 @@ class GaussianBinaryRBM(ArrayRBM):
 
         def energy(rows: Matrix) -> np.ndarray:
             states = rows.multiply(1 / sigma)
-            return (
-                states.power(2) @ np.full(len(sigma), 0.5) - states @ center + center @ center / 2
-            )
+            squares = states.power(2) @ np.ones(len(sigma)) + center @ center
+            return squares / 2 - states @ center
 
         return energy

@@ -1,6 +1,6 @@
 """FastICA as a density model."""
 
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,9 +13,10 @@ from ._data.rows import Matrix, RowFunction, finite_scores, map_rows
 from ._estimator import diagnostics
 from ._estimator.callbacks import reports_to_callbacks
 from ._estimator.inputs import check_rows, check_transformed, column_names
+from ._estimator.parameters import parameter, with_parameters
 from ._estimator.transformer import Transformer, all_or_nothing
 from ._training.starts.ica import fastica_rotation
-from ._validation import COUNT, POSITIVE, Rule, check_parameters
+from ._validation import COUNT, POSITIVE, check_parameters
 
 _FINEST_FLOAT32_TOLERANCE = 1e-5  # FastICA may never reach a smaller `tol` in float32.
 
@@ -41,6 +42,7 @@ def scores_in_user_units(log_density: RowFunction, whitening: Whitening, X: Matr
     return finite_scores(lambda: map_rows(on_chunk, X, np.float64))
 
 
+@with_parameters
 class ICADensity(Transformer):
     """FastICA with a normalised density, in the user's units, to compare with an RBM's.
 
@@ -92,27 +94,11 @@ class ICADensity(Transformer):
     -2.7
     """
 
-    _rules: ClassVar[dict[str, Rule]] = {
-        "density": ("logcosh", "laplace"),
-        "n_components": (None, COUNT),
-        "max_iter": (COUNT,),
-        "tol": (POSITIVE,),
-    }
-
-    def __init__(
-        self,
-        density: str = "logcosh",
-        *,
-        n_components: int | None = None,
-        max_iter: int = 200,
-        tol: float = 1e-4,
-        random_state: Any = None,
-    ) -> None:
-        self.density = density
-        self.n_components = n_components
-        self.max_iter = max_iter
-        self.tol = tol
-        self.random_state = random_state
+    density: str = parameter("logcosh", "logcosh", "laplace", kw_only=False)
+    n_components: int | None = parameter(None, None, COUNT)
+    max_iter: int = parameter(200, COUNT)
+    tol: float = parameter(1e-4, POSITIVE)
+    random_state: Any = parameter(None)
 
     @reports_to_callbacks
     @all_or_nothing
@@ -131,7 +117,7 @@ class ICADensity(Transformer):
         self : object
             The fitted estimator.
         """
-        check_parameters(self, self._rules)
+        check_parameters(self)
         seed = validation.draw_seed(self.random_state)
         rows = check_rows(self, X, reset=True, min_rows=2)
         moments = Moments.of(rows)
@@ -210,7 +196,7 @@ class ICADensity(Transformer):
             The log-densities, in float64.
         """
         check_is_fitted(self, "components_")
-        check_parameters(self, self._rules)
+        check_parameters(self)
         rows = check_rows(self, X, reset=False)
         scores = scores_in_user_units(self._white_log_density, self._whitening, rows)
         self._whitening.check_scored(rows, scores, column_names(self))

@@ -7,12 +7,14 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from ._estimator.callbacks import CallbackSupportMixin, passing_callbacks_to, reports_to_callbacks
+from ._estimator.parameters import parameter, with_parameters
 from ._mixed import MixedRBM
 from ._validation import BOOLEAN, Instance, check_parameters
 
-_RULES = {"estimator": (None, Instance(MixedRBM, "a MixedRBM")), "sample_posterior": BOOLEAN}
+_MIXED_RBM = Instance(MixedRBM, "a MixedRBM")
 
 
+@with_parameters
 class RBMImputer(CallbackSupportMixin, OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     """Fill the missing numbers and categories of a table, with a :class:`MixedRBM`.
 
@@ -45,16 +47,9 @@ class RBMImputer(CallbackSupportMixin, OneToOneFeatureMixin, TransformerMixin, B
     array([[1., 2.]])
     """
 
-    def __init__(
-        self,
-        estimator: MixedRBM | None = None,
-        *,
-        sample_posterior: bool = False,
-        random_state: Any = None,
-    ) -> None:
-        self.estimator = estimator
-        self.sample_posterior = sample_posterior
-        self.random_state = random_state
+    estimator: MixedRBM | None = parameter(None, None, _MIXED_RBM, kw_only=False)
+    sample_posterior: bool = parameter(False, *BOOLEAN)
+    random_state: Any = parameter(None)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -88,7 +83,7 @@ class RBMImputer(CallbackSupportMixin, OneToOneFeatureMixin, TransformerMixin, B
         self : object
             The fitted imputer.
         """
-        check_parameters(self, _RULES)
+        check_parameters(self)
         model = MixedRBM() if self.estimator is None else clone(self.estimator)
         if model.random_state is None:
             model.set_params(random_state=self.random_state)

@@ -7,13 +7,14 @@ from typing import Any, cast
 import numpy as np
 from scipy.special import softmax
 from sklearn.utils import Tags
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
 from ._columns.frames import Table
 from ._columns.numbers import NumberCodec
 from ._columns.schema import Schema, position_of, requested_types
 from ._data.rows import Matrix
 from ._estimator.base import RETRAIN, BaseRBM
+from ._estimator.inputs import checked_table
 from ._estimator.parameters import N_SCALES, parameter, with_parameters
 from ._estimator.transformer import uses_device
 from ._estimator.weights import check_weights
@@ -92,15 +93,9 @@ class MixedRBM(BaseRBM):
     def _columns(self) -> Schema:
         return cast(Schema, self._state.columns)
 
-    def _table(self, X: Any, *, reset: bool = False) -> Table:
-        table = Table(X)
-        named = X if table.layout.library else table.data
-        validate_data(self, named, reset=reset, skip_check_array=True)
-        return table
-
     def _read(self, X: Any, *, allow_nan: bool = True) -> Matrix:
         check_is_fitted(self)
-        return self._columns.read(self._table(X))
+        return self._columns.read(checked_table(self, X))
 
     def _read_cell(self, key: Hashable, value: Any) -> tuple[int, float]:
         return self._columns.read_cell(key, value)
@@ -115,7 +110,7 @@ class MixedRBM(BaseRBM):
     def _read_for_training(
         self, X: Any, sample_weight: Any, is_new: bool, is_stream: bool
     ) -> Matrix:
-        table = self._table(X, reset=is_new)
+        table = checked_table(self, X, reset=is_new)
         if is_new:
             weights = check_weights(sample_weight, len(table))
             self._state.columns = Schema.of(table, self.column_types, weights)
@@ -123,8 +118,8 @@ class MixedRBM(BaseRBM):
         for position, kind in requested_types(self.column_types, names).items():
             if kind != codecs[position].kind:
                 raise ValueError(
-                    f"column_types makes column {names[position]!r} {kind}, but in the fitted model "
-                    f"it is {codecs[position].kind}. {RETRAIN}"
+                    f"column_types makes column {names[position]!r} {kind}, but in the fitted "
+                    f"model it is {codecs[position].kind}. {RETRAIN}"
                 )
         return self._columns.read(table)
 
@@ -167,7 +162,7 @@ class MixedRBM(BaseRBM):
         names, others = table.layout.names, fitted.names[:position] + fitted.names[position + 1 :]
         by_name = table.layout.library and fitted.library
         lacks_it = names == others if by_name else len(names) == len(others)
-        return self._columns.read(table if lacks_it else self._table(X), absent=position)
+        return self._columns.read(table if lacks_it else checked_table(self, X), absent=position)
 
     @uses_device
     def predict_proba(self, X: Any, column: Hashable = None) -> np.ndarray:
@@ -194,7 +189,7 @@ class MixedRBM(BaseRBM):
             rows, levels = self._read_around(X, position), {position: levels[position]}
         else:
             raise ValueError(
-                f"Column {column!r} has no categories, as it is continuous or was empty. To estimate "
+                f"Column {column!r} has no categories, as it is continuous or was empty. To fill "
                 "a number, set it to NaN and use impute; or make it 'categorical' in column_types."
             )
         posterior, parts = condition(distribution, rows), [np.empty((len(rows), 0))]

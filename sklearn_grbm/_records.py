@@ -24,9 +24,8 @@ def to_plain(value: Any) -> Any:
         names = [field.name for field in dataclasses.fields(value) if field.init]
     elif not (names := getattr(value, "_fields", [])):
         return [*map(to_plain, value)] if isinstance(value, tuple) else value
-    return {
-        name: to_plain(getattr(value, name)) for name in ("kind", *names) if hasattr(value, name)
-    }
+    names = ["kind", *names] if hasattr(value, "kind") else names
+    return {name: to_plain(getattr(value, name)) for name in names}
 
 
 def from_plain(annotation: Any, value: Any) -> Any:

@@ -2,7 +2,6 @@
 
 import math
 import re
-from collections.abc import Mapping
 from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any
@@ -34,9 +33,8 @@ class Number:
         noun = "an integer" if self.kind is Integral else "a number"
         interval = f"{noun} in {self.ends[0]}{self.low:g}, {self.high:g}{self.ends[1]}"
         is_limited = self.kind is Integral and 0 < self.high < math.inf
-        return (
-            f"{noun} from {self.low} up to the limit of {self.high:,}" if is_limited else interval
-        )
+        limited = f"{noun} from {self.low} up to the limit of {self.high:,}"
+        return limited if is_limited else interval
 
 
 @dataclass(frozen=True)
@@ -96,8 +94,9 @@ def check_value(name: str, value: Any, rule: Rule) -> None:
     raise ValueError(f"{name} must be {options}; got {value!r}.")
 
 
-def check_parameters(estimator: Any, rules: Mapping[str, Rule]) -> None:
-    for name, rule in rules.items():
+def check_parameters(estimator: Any) -> None:
+    """Check those that its class declares with ``parameter``."""
+    for name, rule in estimator._rules.items():
         check_value(name, getattr(estimator, name), rule)
 
 

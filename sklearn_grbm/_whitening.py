@@ -12,10 +12,12 @@ from ._data.rows import map_rows
 from ._estimator.callbacks import reports_to_callbacks
 from ._estimator.diagnostics import warn_of_far_rows
 from ._estimator.inputs import check_rows, check_transformed
+from ._estimator.parameters import parameter, with_parameters
 from ._estimator.transformer import Transformer, all_or_nothing
 from ._validation import COUNT, check_parameters, limit_to_rank
 
 
+@with_parameters
 class Whitener(Transformer):
     """Map data to zero mean and identity covariance, dropping the directions that are empty.
 
@@ -58,16 +60,14 @@ class Whitener(Transformer):
     2
     """
 
-    def __init__(self, method: str = "zca", *, n_components: int | None = None) -> None:
-        self.method = method
-        self.n_components = n_components
+    method: str = parameter("zca", "zca", "pca", "standardize", kw_only=False)
+    n_components: int | None = parameter(None, None, COUNT)
 
     @reports_to_callbacks
     @all_or_nothing
     def fit(self, X: ArrayLike, y: Any = None) -> Self:
         """Learn the map from the rows of ``X``, and return ``self``. ``y`` is ignored."""
-        rules = {"method": ("zca", "pca", "standardize"), "n_components": (None, COUNT)}
-        check_parameters(self, rules)
+        check_parameters(self)
         if self.method == "standardize" and self.n_components is not None:
             raise ValueError(
                 "method='standardize' finds no principal components to keep. Use method='pca' or "

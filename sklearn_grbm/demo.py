@@ -48,9 +48,8 @@ def _main() -> None:
 
     log_z = rbm.log_partition()
     print(f"Best rate: {rbm.learning_rate:g}")
-    print(
-        f"Test log-likelihood: {rbm.score(test):.2f} +/- {log_z.stderr:.2f} nats ({log_z.method})"
-    )
+    score = rbm.score(test)
+    print(f"Test log-likelihood: {score:.2f} +/- {log_z.stderr:.2f} nats ({log_z.method})")
 
     figure = Figure(figsize=(9, 4.8), layout="constrained")
     axes = figure.subplots(1, 2, gridspec_kw={"wspace": 0.08})

@@ -62,9 +62,8 @@ class CategoryCodec(Codec):
             )
         if column.declared is not None:
             return cls(levels)
-        return cls(
-            as_values(sorted(levels, key=str)) if levels.dtype == object else np.sort(levels)
-        )
+        is_text = levels.dtype == object
+        return cls(as_values(sorted(levels, key=str)) if is_text else np.sort(levels))
 
     def read(self, column: Column) -> np.ndarray:
         """One file may have 1 where another has "1", or float32 where another has float64."""

@@ -1,4 +1,4 @@
-"""The interfaces: ``Columns`` for all of the user's columns, and a ``Codec`` for one of a table's."""
+"""The interfaces: ``Columns`` for all of the user's columns, and ``Codec`` for one of them."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass

@@ -78,10 +78,8 @@ class Schema(Columns):
 
     def fitted(self, rows: np.ndarray, weights: np.ndarray | None) -> Self:
         """Learn from the first training rows how to ``encode``."""
-        pairs, own = (
-            zip(self.codecs, rows.T, strict=True),
-            np.ones(len(rows)) if weights is None else weights,
-        )
+        own = np.ones(len(rows)) if weights is None else weights
+        pairs = zip(self.codecs, rows.T, strict=True)
         return replace(self, codecs=tuple(codec.fitted(coded, own) for codec, coded in pairs))
 
     def updated(self, rows: np.ndarray, weights: np.ndarray | None, *, keeps_counts: bool) -> Self:
@@ -144,9 +142,7 @@ class Schema(Columns):
 
     def decode(self, cells: np.ndarray) -> np.ndarray:
         empty, pairs = np.full(len(cells), np.nan), zip(self.codecs, self.cells_of, strict=True)
-        return np.column_stack(
-            [each.decode(cells[:, own]) if own else empty for each, own in pairs]
-        )
+        return np.transpose([each.decode(cells[:, own]) if own else empty for each, own in pairs])
 
     def log_jacobian(self, rows: np.ndarray, cells: np.ndarray) -> np.ndarray | float:
         pairs = zip(self.codecs, rows.T, strict=True)

@@ -105,9 +105,8 @@ def _log_slopes(ramps: np.ndarray, n_rows: float) -> np.ndarray:
         ridge = 1 + VARIANCE_FLOOR * np.eye(n_columns)  # A column may be a copy of another.
         bends = np.diff(logs, axis=1)
         value = np.linalg.slogdet(covariance * ridge)[1] / 2 - logs.mean(axis=1).sum()
-        gradient = slopes * np.einsum(
-            "akb,ab->ak", halves, np.linalg.inv(covariance * ridge) * ridge
-        )
+        precision = np.linalg.inv(covariance * ridge) * ridge
+        gradient = slopes * np.einsum("akb,ab->ak", halves, precision)
         gradient -= 1 / n_pieces + stiffness * np.diff(bends, axis=1, prepend=0, append=0)
         return value + stiffness * (bends**2).sum() / 2, gradient.ravel()
 
@@ -127,9 +126,8 @@ def refined_warps(warps: list[Warp], sample: np.ndarray, n_rows: float) -> list[
     inner = np.quantile(sample, np.arange(1, n_pieces) / n_pieces, axis=0).T
     if not (np.diff(inner, prepend=sample.min(axis=0)[:, None]) > 0).all():
         return warps
-    edges = np.column_stack(
-        [[warp.values[0] for warp in warps], inner, [warp.values[-1] for warp in warps]]
-    )
+    ends = np.array([warp.values[[0, -1]] for warp in warps])
+    edges = np.column_stack([ends[:, 0], inner, ends[:, 1]])
     slopes = np.exp(_log_slopes(np.clip(sample[:, :, None], edges[:, :-1], edges[:, 1:]), n_rows))
     refined = []
     for warp, own_edges, own_slopes, numbers in zip(warps, edges, slopes, sample.T, strict=True):

@@ -120,7 +120,7 @@ def row_hashes(rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 
 
 def sample_positions(n_rows: int, n_columns: int, weights: np.ndarray | None) -> np.ndarray:
-    """Choose the rows on which to examine the columns: fewer if they are wide, the same each time."""
+    """Choose the rows on which to examine the columns: fewer if wide, and the same each time."""
     affordable = max(WORKSPACE_SIZE // max(n_columns, 1), MIN_SAMPLED_ROWS)
     n_chosen, rng = min(n_rows, affordable, N_SAMPLED_ROWS), np.random.default_rng(0)
     if weights is None:

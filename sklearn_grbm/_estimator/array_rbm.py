@@ -67,7 +67,7 @@ class ArrayRBM(ArrayParameters, BaseRBM):
     def _from_rbm(cls, rbm: RBM, params: dict[str, Any], **state: Any) -> Self:
         """Make a fitted estimator. ``state`` has the fields that ``_training_set`` would set."""
         self = cls(**{"n_components": rbm.n_hidden, **params})
-        check_parameters(self, self._rules)
+        check_parameters(self)
         if self.n_components != rbm.n_hidden:
             raise ValueError(
                 f"n_components={self.n_components}, but components has {rbm.n_hidden} rows."
@@ -102,9 +102,8 @@ class ArrayRBM(ArrayParameters, BaseRBM):
         self, rows: Matrix, clean: RowFunction
     ) -> Iterator[tuple[Matrix, np.ndarray]]:
         weights = np.ascontiguousarray(self.components_.T)
-        return (
-            (part, part @ weights + self.intercept_hidden_) for part in sparse_chunks(rows, clean)
-        )
+        for part in sparse_chunks(rows, clean):
+            yield part, part @ weights + self.intercept_hidden_
 
     def _free_energy(self, rows: Matrix) -> np.ndarray:
         clean = self._columns.clean_for_score

@@ -156,7 +156,7 @@ class BaseRBM(Parameters, Transformer, ABC):
         return self._train(X, sample_weight, is_stream=True)
 
     def _train(self, X: Any, sample_weight: Any, *, is_stream: bool) -> Self:
-        check_parameters(self, self._rules)
+        check_parameters(self)
         self._backend()  # A missing device fails before any work is done.
         parameters = {field.name: getattr(self, field.name) for field in fields(self)}
         is_new = not (hasattr(self, "_state") and (is_stream or self.warm_start))
@@ -175,9 +175,8 @@ class BaseRBM(Parameters, Transformer, ABC):
             norms = (float(np.linalg.norm(chunk, axis=1).max()) for chunk in data.rows.chunks())
             state.max_row_norm = max(state.max_row_norm, *norms)
         data, task = replace(data, max_row_norm=state.max_row_norm), current_task(self)
-        observer = (
-            EpochTasks(task, partial(self._fitted, chosen, data)) if task else EpochObserver()
-        )
+        attributes_for = partial(self._fitted, chosen, data)
+        observer = EpochTasks(task, attributes_for) if task else EpochObserver()
         run = fit_rbm(chosen, data, state.training, state.seed, observer)
         self.__dict__.update(self._fitted(chosen, data, run))
         if not is_stream:
@@ -192,10 +191,8 @@ class BaseRBM(Parameters, Transformer, ABC):
             self._state, self.plan_ = FitState(draw_seed(self.random_state)), {}
         self._state = state = replace(self._state)
         rows = self._read_for_training(X, sample_weight, is_new, is_stream)
-        weights, continuous = (
-            check_weights(sample_weight, rows.shape[0]),
-            self._continuous_columns(),
-        )
+        weights = check_weights(sample_weight, rows.shape[0])
+        continuous = self._continuous_columns()
         limits.check_weights_size(rows.shape[1], int(self.n_components))
         warn_of_far_rows(self, rows, weights, state.moments if is_stream else None, continuous)
         if not is_new:
@@ -206,16 +203,12 @@ class BaseRBM(Parameters, Transformer, ABC):
             rows, weights = later_chunk(rows, weights, state), None
         else:
             self.history_ = {name: [] for name in Epoch._fields}
-            merges_copies = stops_early(self.early_stopping, self.max_iter) and not is_stream
-            rows, weights = first_rows(
-                rows, weights, state, continuous if merges_copies else continuous[:0]
-            )
-        layer, n_effective = (
-            self._layer(rows, weights, is_new),
-            state.efficiency * state.n_rows_seen,
-        )
+            merges = stops_early(self.early_stopping, self.max_iter) and not is_stream
+            rows, weights = first_rows(rows, weights, state, continuous if merges else None)
+        layer = self._layer(rows, weights, is_new)
+        n_effective = round(state.efficiency * state.n_rows_seen)
         limits.check_weights_size(len(layer.bias), int(self.n_components))
-        return Profile(self._kind, rows, weights, round(n_effective), layer, is_stream, is_new)
+        return Profile(self._kind, rows, weights, n_effective, layer, is_stream, is_new)
 
     def _check_resumable(self) -> None:
         """Refuse parameters that contradict the model that training goes on from."""
@@ -239,10 +232,8 @@ class BaseRBM(Parameters, Transformer, ABC):
         new._set_rbm(rbm)
         state.checksum = checksum(new._model_arrays())
         state.max_useful_log_z = diagnostics.max_useful_log_z(rbm, data, old.seed, plan.is_stream)
-        new.history_ = {
-            name: self.history_[name] + [getattr(epoch, name) for epoch in run.history]
-            for name in Epoch._fields
-        }
+        added = {name: [getattr(epoch, name) for epoch in run.history] for name in Epoch._fields}
+        new.history_ = {name: self.history_[name] + values for name, values in added.items()}
         n_iter = len(new.history_["learning_rate"])
         used = {"sampler_": plan.sampler, "learning_rate_": float(plan.learning_rate)}
         return vars(new) | used | {"n_iter_": n_iter}
@@ -334,9 +325,8 @@ class BaseRBM(Parameters, Transformer, ABC):
         """
         scores = self.score_samples(X)
         weights = check_weights(sample_weight, len(scores))
-        return float(
-            np.average(scores, weights=None if weights is None else weights / weights.max())
-        )
+        relative = None if weights is None else weights / weights.max()  # The sum might overflow.
+        return float(np.average(scores, weights=relative))
 
     @uses_device
     def log_partition(self, method: str | None = None) -> LogPartition:
@@ -409,7 +399,8 @@ class BaseRBM(Parameters, Transformer, ABC):
         """Draw new rows. They are not anonymised data: a model can reproduce its training rows.
 
         Each mode gets its share. Where enumeration is cheap the draws are exact. Otherwise they
-        come from annealed chains, resampled by their weights, which first costs an estimate of log Z.
+        come from annealed chains, resampled by their weights, which first costs an estimate of
+        log Z.
 
         Parameters
         ----------
@@ -436,10 +427,8 @@ class BaseRBM(Parameters, Transformer, ABC):
         check_value("n_samples", n_samples, (COUNT,))
         check_value("given", given, (None, Instance(Mapping, "a dict")))
         limits.check_sample_size(n_samples, self.n_features_in_, self._n_features_out)
-        rng, known = (
-            np.random.default_rng(draw_seed(random_state)),
-            np.full(self.n_features_in_, np.nan),
-        )
+        rng = np.random.default_rng(draw_seed(random_state))
+        known = np.full(self.n_features_in_, np.nan)
         for position, value in (self._read_cell(*pair) for pair in (given or {}).items()):
             known[position] = value
         if np.isnan(known).all():

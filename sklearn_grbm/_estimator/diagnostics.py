@@ -24,7 +24,7 @@ from .._model.rbm import RBM
 from .._training.loop import Run
 from .._training.training_set import N_ROUGH_CHAINS, TrainingSet
 from .._warnings import listed, warn
-from .inputs import column_names
+from .inputs import named
 
 # A value is far out if it lies so many typical deviations from its column's centre, and so many
 # times further than any value that is not. Heavy tails reach as far, but leave no such gap.
@@ -41,8 +41,8 @@ def _medians(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return np.sort(values, axis=0)[(counts - 1) // 2, np.arange(len(counts))], counts
 
 
-def _robust_spread(sample: np.ndarray) -> Spread:
-    center, _ = _medians(sample)
+def _robust_spread(X: Matrix) -> Spread:
+    center, _ = _medians(sample := dense(X[sample_positions(*X.shape, None)]))
     deviations = np.abs(sample - center)
     # Without the rows at the centre, as most rows of a sparse column are.
     deviation, counts = _medians(np.where(deviations > 0, deviations, np.nan))
@@ -73,9 +73,7 @@ def warn_of_far_rows(
     if not len(columns):
         return
     with np.errstate(over="ignore", invalid="ignore"):
-        center, deviation = _stream_spread(earlier) or _robust_spread(
-            dense(X[sample_positions(X.shape[0], X.shape[1], None)])
-        )
+        center, deviation = _stream_spread(earlier) or _robust_spread(X)
 
         def distances(rows: np.ndarray) -> np.ndarray:
             return np.abs(rows - center) / deviation
@@ -93,7 +91,7 @@ def warn_of_far_rows(
         position = np.nanargmax(distances(first))
     warn(
         f"X has values far beyond all others in row(s) {listed(far)}: row {far[0]} has "
-        f"{first[position]:g} in column {listed(column_names(estimator)[columns[[position]]])}. They "
+        f"{first[position]:g} in column {named(estimator, columns[[position]])}. They "
         "distort the model of all other rows. If they stand for missing values, drop those rows, "
         "or set the cells to NaN and use MixedRBM."
     )
@@ -103,7 +101,7 @@ def warn_of_constant_columns(estimator: Any, std: np.ndarray) -> None:
     """Name the columns whose standard deviation (n_features,) is zero."""
     if len(constant := np.flatnonzero(std == 0)):
         warn(
-            f"Column(s) {listed(column_names(estimator)[constant])} of X are constant, so a row with any "
+            f"Column(s) {named(estimator, constant)} of X are constant, so a row with any "
             "other value there will score as almost impossible. Drop them, as VarianceThreshold "
             "does, or fit to rows in which they vary."
         )
@@ -113,7 +111,7 @@ def warn_of_floored_columns(estimator: Any, positions: np.ndarray) -> None:
     if len(positions):
         warn(
             f"sigma stopped at its floor ({SIGMA_FLOOR} of the data's standard deviation), or "
-            f"would with more training, for column(s) {listed(column_names(estimator)[positions])}. They "
+            f"would with more training, for column(s) {named(estimator, positions)}. They "
             "look discrete or mostly constant, so the floor decides their part of the score. Add "
             "noise at their resolution, or leave them out."
         )
@@ -173,8 +171,8 @@ def warn_if_unbalanced(gap: ShareGap | None) -> None:
         warn(
             f"The model gives its modes the wrong shares: about {gap.in_model:.0%} of its samples "
             f"lie in or beyond clusters that hold {gap.in_data:.0%} of the training rows. Use fit "
-            "with principle='ml', sampler='auto' and balance_modes=True. If that is not enough, "
-            "try more epochs, a lower learning_rate, more n_gibbs_steps or more n_components.",
+            "with principle='ml', a sampler other than 'cd', and balance_modes=True. If that is not "
+            "enough, try more epochs, a lower learning_rate, or more n_gibbs_steps or n_components.",
             ConvergenceWarning,
         )
 
@@ -182,7 +180,7 @@ def warn_if_unbalanced(gap: ShareGap | None) -> None:
 def check_fit(
     annealer: Annealer, data: TrainingSet, run: Run, max_useful_log_z: float, rate: float
 ) -> None:
-    """Warn of a collapse, wrong shares, constant features, or a model that a bound proves useless."""
+    """Warn of a collapse, wrong shares, constant features, or a provably useless model."""
     if run.has_collapsed:
         warn(
             f"Training collapsed early at learning_rate={rate:g}, so the "

@@ -164,9 +164,8 @@ class Distribution:
     def _summarized(self, particles: Particles, tolerance: float) -> _LogZ:
         summary, gap = self.state.summary, None
         if summary and self._describes_data and summary.n_rows >= MIN_SAMPLED_ROWS:
-            gap = share_gap(
-                particles.hidden, particles.weights, summary.hidden_states, summary.n_rows
-            )
+            states, weights = particles.hidden, particles.weights
+            gap = share_gap(states, weights, summary.hidden_states, summary.n_rows)
         return _LogZ(particles.estimate, particles.n_betas, gap, tolerance)
 
     def _one_base_estimate(self, method: str) -> LogPartition:

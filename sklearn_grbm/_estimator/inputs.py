@@ -23,6 +23,11 @@ def column_names(estimator: Any) -> np.ndarray:
     return getattr(estimator, "feature_names_in_", np.arange(estimator.n_features_in_))
 
 
+def named(estimator: Any, positions: np.ndarray) -> str:
+    """List the names of these columns, for a message."""
+    return listed(column_names(estimator)[positions])
+
+
 def masked_as_nan(values: Any) -> Any:
     """Return a masked array as a plain one with NaN in its masked cells; anything else as it is."""
     if (masked := as_masked(values)) is None:
@@ -45,14 +50,14 @@ def _check_cells(estimator: Any, X: Matrix, *, allow_nan: bool) -> None:
 
     if len(infinite := columns_with(np.isinf)):
         raise ValueError(
-            f"Input X contains infinity in column(s) {listed(column_names(estimator)[infinite])}. Replace "
+            f"Input X contains infinity in column(s) {named(estimator, infinite)}. Replace "
             "it by a finite number, or drop those rows."
         )
     if not allow_nan and len(missing := columns_with(np.isnan)):
         raise ValueError(
-            f"Input X contains NaN or masked cells in column(s) "
-            f"{listed(column_names(estimator)[missing])}. Use MixedRBM, which takes missing cells as they "
-            "are; or fill them with RBMImputer, or drop those rows."
+            f"Input X contains NaN or masked cells in column(s) {named(estimator, missing)}. Use "
+            "MixedRBM, which takes missing cells as they are; or fill them with RBMImputer, or "
+            "drop those rows."
         )
 
 
@@ -64,16 +69,21 @@ def _holds_more_than_numbers(X: Any) -> bool:
     return isinstance(X, list | tuple | np.ndarray) and np.asarray(X).dtype.kind in "OSU"
 
 
+def checked_table(estimator: Any, X: Any, *, reset: bool = False) -> Table:
+    """Return X as a table, after comparing its columns with the fitted ones or noting them."""
+    table = Table(X)
+    with_names = X if table.layout.library else table.data
+    validate_data(estimator, with_names, reset=reset, skip_check_array=True)
+    return table
+
+
 def check_rows(
     estimator: Any, X: Any, *, reset: bool, min_rows: int = 1, allow_nan: bool = False
 ) -> Matrix:
     """Validate X without converting its type, so that large input is never copied."""
     options = {"accept_sparse": "csr", "ensure_all_finite": False, "ensure_min_samples": min_rows}
     if _holds_more_than_numbers(X := masked_as_nan(X)):
-        table = Table(X)
-        validate_data(
-            estimator, X if table.layout.library else table.data, reset=reset, skip_check_array=True
-        )
+        table = checked_table(estimator, X, reset=reset)
         numbers = np.column_stack([column.numbers(_TEXT_REMEDY) for column in table.columns()])
         rows = check_array(numbers, **options)
     else:

@@ -51,11 +51,8 @@ def from_format_1(state: State, estimator_type: type) -> State:
         state["_moments"] = state["_moments"] and _moments(*state["_moments"])
         del state["_has_switches"], state["_discrete"]
     if "_published" in state:  # Either fitted RBM.
-        training, n_rows, anchor = (
-            dict(state["_state"]),
-            state.pop("_n_rows_seen"),
-            state.pop("_anchor"),
-        )
+        training, anchor = dict(state["_state"]), state.pop("_anchor")
+        n_rows = state.pop("_n_rows_seen")
         weights, bias, hidden_bias, log_sigma = training.pop("parameters")
         visible = {"bias": bias, "dispersion": log_sigma}
         training["rbm"] = {"visible": visible, "weights": weights, "hidden_bias": hidden_bias}
@@ -89,18 +86,14 @@ def _fields(record: Any) -> Any:
 
 def _rbm(old: State, flat: np.ndarray | None = None) -> State:
     """Convert a model or, given ``flat``, the one of its shape with those parameters."""
-    units, scales = (
-        old["visible"],
-        old.get("scales") or {"values": np.ones(1), "weights": np.ones(1)},
-    )
+    units = old["visible"]
+    scales = old.get("scales") or {"values": np.ones(1), "weights": np.ones(1)}
     parts = [old["weights"], units["bias"], old["hidden_bias"], units["dispersion"]]
     parts += [units.get("decorrelation"), scales["weights"]]
     for index, part in enumerate(parts):
         if flat is not None and len(flat) and part is not None:
-            parts[index], flat = (
-                flat[: part.size].reshape(part.shape).astype(float),
-                flat[part.size :],
-            )
+            own, flat = np.split(flat, [part.size])
+            parts[index] = own.reshape(part.shape).astype(float)
     weights, bias, hidden_bias, log_sigma, decorrelation, scale_weights = parts
     gaussian = {"kind": "gaussian", "bias": bias[: len(log_sigma)], "log_sigma": log_sigma}
     gaussian |= {"scales": scales["values"], "scale_weights": scale_weights}
@@ -117,12 +110,7 @@ def _schema(state: State) -> State:
     codecs |= {at: {"kind": "continuous", **each} for at, each in numbers.items()}
     by_position = [codecs[position] for position in sorted(codecs)]
     counts = state.pop("_level_counts")
-    return {
-        "kind": "table",
-        "layout": schema["layout"],
-        "codecs": by_position,
-        "level_counts": counts,
-    }
+    return dict(kind="table", layout=schema["layout"], codecs=by_position, level_counts=counts)
 
 
 def from_format_2(state: State) -> State:
@@ -142,9 +130,8 @@ def from_format_2(state: State) -> State:
         training["rbm"], fit["whiten"] = _rbm(training["rbm"]), state.pop("_whiten_method", None)
         for name in "covariance", "decorrelation", "moments", "n_ones":
             fit |= {name: _fields(state.pop(f"_{name}"))} if f"_{name}" in state else {}
-        state["plan_"] = {
-            name: state[f"{name}_"] for name in ("sampler", "learning_rate") if state[f"{name}_"]
-        }
+        used = {name: state[f"{name}_"] for name in ("sampler", "learning_rate")}
+        state["plan_"] = {name: value for name, value in used.items() if value}
         if "_schema" in state:
             fit["columns"], fit["rbm"] = _schema(state), _rbm(state.pop("_rbm"))
             fit["whiten"] = "standardize" if fit["covariance"] is None else "learned"

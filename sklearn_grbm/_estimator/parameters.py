@@ -43,18 +43,14 @@ def _entries(cls: type, title: str) -> str:
     return f"{found[1]}\n" if found else ""
 
 
-@dataclass_transform(
-    eq_default=False,
-)
+@dataclass_transform(eq_default=False)
 def with_parameters(cls: _Class) -> _Class:
     """Give a class the ``__init__`` and the ``_rules`` of its own and its bases' parameters.
 
     The lines ``{parameters}`` and ``{attributes}`` of its docstring get those of its bases.
     """
     made: Any = dataclass(cls, eq=False, repr=False)
-    made._rules = {
-        each.name: each.metadata["rule"] for each in fields(made) if each.metadata["rule"]
-    }
+    made._rules = {f.name: f.metadata["rule"] for f in fields(made) if f.metadata["rule"]}
     for title in "Parameters", "Attributes":
         shared = (base for base in cls.__mro__[1:] if base.__module__ == __name__)
         text = "".join(_entries(base, title) for base in shared).rstrip()

@@ -56,9 +56,8 @@ def merged_copies(
     if not len(continuous) or n_rows * n_columns > MAX_COPY_SIZE:  # Such data stay where they are.
         return X, weights
     hashes = map_rows(lambda rows: row_hashes(rows, np.random.default_rng(0)), X, np.uint64)
-    _, firsts, groups, counts = np.unique(
-        hashes, return_index=True, return_inverse=True, return_counts=True
-    )
+    _, firsts, groups = np.unique(hashes, return_index=True, return_inverse=True)
+    counts = np.bincount(groups)
     is_mass = counts > max(_MIN_COPY_SHARE * n_rows, _MIN_MASS_RATIO * np.median(counts))
     originals = np.where(is_mass[groups], np.arange(n_rows), firsts[groups])
     kept = np.unique(originals)
@@ -71,7 +70,7 @@ def merged_copies(
 
 
 def first_rows(
-    X: Matrix, weights: np.ndarray | None, state: FitState, continuous: np.ndarray
+    X: Matrix, weights: np.ndarray | None, state: FitState, continuous: np.ndarray | None
 ) -> tuple[Matrix, np.ndarray | None]:
     """Start the count in ``state``. Return the rows that have weight, and weights with mean 1.
 
@@ -83,7 +82,8 @@ def first_rows(
             X, weights = X[is_kept], weights[is_kept]
         state.mean_weight = _mean(weights)
         weights = weights / state.mean_weight
-    X, weights = merged_copies(X, weights, continuous)
+    if continuous is not None:
+        X, weights = merged_copies(X, weights, continuous)
     if weights is not None:
         weights = None if weights.min() == weights.max() else weights / weights.mean()
     state.n_rows_seen = X.shape[0]

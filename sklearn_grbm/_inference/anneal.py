@@ -75,21 +75,17 @@ class Budget(NamedTuple):
     def covering(cls, n_steps: float) -> Self:
         """Return a budget that covers the light modes, with so many steps of all chains."""
         n_chains = max(int(np.sqrt(n_steps)), CHAINS_PER_BLOCK)
-        return cls(
-            n_chains, max(int(n_steps / n_chains), N_SCOUTING_BETAS), covers_light_modes=True
-        )
+        n_betas = max(int(n_steps / n_chains), N_SCOUTING_BETAS)
+        return cls(n_chains, n_betas, covers_light_modes=True)
 
 
 def _checked(run: Run, earlier: list[LogPartition]) -> LogPartition:
     """Return a run's estimate, with a larger error if something shows that it missed mass."""
     estimate, bound = run.estimate(), run.design.strata.lower_bound
-    floors = [other.value - N_STDERRS * other.stderr for other in earlier[::-1]]
+    floors = np.array([other.value - N_STDERRS * other.stderr for other in earlier[::-1]])
     refitted = run.refitted.estimate()
-    floor = max(
-        bound,
-        refitted.value - N_STDERRS * refitted.stderr,
-        *floors - _SLACK_PER_RUN * np.arange(len(floors)),
-    )
+    floors -= _SLACK_PER_RUN * np.arange(len(floors))
+    floor = max(bound, refitted.value - N_STDERRS * refitted.stderr, *floors)
     stderr = float(np.hypot(estimate.stderr, max(floor - estimate.value, 0)))
     if bound > estimate.value + N_STDERRS * estimate.stderr:
         return LogPartition(bound, stderr, 1.0, "lower_bound")
@@ -180,10 +176,7 @@ def anneal(annealer: Annealer, budget: Budget, rng: np.random.Generator) -> Part
                 pilot = scouting.next_design(max(n_betas // _PILOT_SHARE, N_SCOUTING_BETAS))
                 runs.add(pilot, max(n_chains // _PILOT_SHARE, annealer.n_chains))
             design = runs.last.next_design(n_betas)
-            runs.add(
-                replace(design, betas=np.linspace(0, 1, n_betas)) if is_even else design, n_chains
-            )
-        last = runs.last
-        return last.particles()._replace(
-            estimate=runs.estimates[-1], n_betas=len(last.design.betas)
-        )
+            even = replace(design, betas=np.linspace(0, 1, n_betas))
+            runs.add(even if is_even else design, n_chains)
+        last, estimate = runs.last, runs.estimates[-1]
+        return last.particles()._replace(estimate=estimate, n_betas=len(last.design.betas))

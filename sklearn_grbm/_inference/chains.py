@@ -2,7 +2,8 @@
 
 A chain's state is its hidden vector, with the visible units summed out. Along the path the hidden
 bias moves linearly in beta, and the weights and the visible bias move by a *gain*. That is beta
-too or, with Gaussian units, its square root, which makes log p(h) linear in beta. Parallel tempering, the collapsed sampler and AIS all run on these chains.
+too or, with Gaussian units, its square root, which makes log p(h) linear in beta.
+Parallel tempering, the collapsed sampler and AIS all run on these chains.
 """
 
 from abc import ABC, abstractmethod

@@ -89,15 +89,9 @@ class GroupedCollapsedChains(Chains):
         self._squared_norms, self._groups = zeros(model.n_hidden), []
         for first in range(0, model.n_hidden, _GROUP_SIZE):
             size = min(_GROUP_SIZE, model.n_hidden - first)
-            group = _Group(
-                slice(first, first + size),
-                zeros(size, n_normal),
-                zeros(size, size),
-                zeros(len(hidden), size),
-                zeros(len(hidden), size),
-                zeros(*base.hidden_bias.shape[:-1], size),
-            )
-            self._groups.append(group)
+            weights = zeros(size, n_normal), zeros(size, size)
+            states = *zeros(2, len(hidden), size), zeros(*base.hidden_bias.shape[:-1], size)
+            self._groups.append(_Group(slice(first, first + size), *weights, *states))
 
     def refresh(self) -> None:
         for group in self._groups:

@@ -104,12 +104,9 @@ def heaviest_optima(annealer: Annealer, n_optima: int, max_batches: int) -> Opti
     for first in range(0, max_batches * _N_DATA_STARTS, _N_DATA_STARTS):
         from_data = states[first : first + _N_DATA_STARTS]
         blended = _blended_states(rbm, states, _N_BLENDED_STARTS, rng)
-        scattered = _scattered_states(
-            rbm, _N_SCATTERED_STARTS + _N_DATA_STARTS - len(from_data), rng
-        )
-        found.append(
-            _climb(annealer, np.vstack([from_data, blended, scattered]), _N_SEARCH_STEPS, rng)
-        )
+        n_scattered = _N_SCATTERED_STARTS + _N_DATA_STARTS - len(from_data)
+        starts = np.vstack([from_data, blended, _scattered_states(rbm, n_scattered, rng)])
+        found.append(_climb(annealer, starts, _N_SEARCH_STEPS, rng))
         best, counts = Optima(*map(np.concatenate, zip(*found, strict=True))).best(n_optima)
         spent = annealer.cost(sum(len(batch.bounds) for batch in found), 2 * _N_SEARCH_STEPS)
         if counts[:_N_BEST].min() >= _MIN_FINDS and spent >= _MIN_SEARCH_COST:
@@ -166,9 +163,8 @@ def find_strata(annealer: Annealer, max_search_batches: int) -> Strata:
     # A mean-field round trip takes most of the noise out of the drawn states.
     visible = rbm.visible_mean(summary.hidden_states[:n_states].astype(np.float64))
     hidden = expit(rbm.hidden_logits(visible))
-    members = membership(
-        hidden, n_clusters, np.random.default_rng([annealer.seed, Stream.CLUSTERS])
-    )
+    rng = np.random.default_rng([annealer.seed, Stream.CLUSTERS])
+    members = membership(hidden, n_clusters, rng)
     counts = np.append(members.sum(axis=1), np.full(len(at_optima), _OPTIMUM_COUNT))
 
     def means(of_states: np.ndarray, of_optima: np.ndarray, overall: np.ndarray) -> np.ndarray:

@@ -14,22 +14,18 @@ _MIN_VARIANCE = 0.1  # In a unit that is nearly always off or on, a few chains c
 _DRIFT = 0.3  # In a unit's mean over the chains: five times its noise.
 
 
-class Probe(NamedTuple):
-    are_stuck: bool
-    """Whether the chains remember where they started, so that the model has separate modes."""
-    have_drifted: bool
-    """Whether they have moved away together, so that its mass is not where the data are."""
+def chains_mix(annealer: Annealer) -> bool:
+    """Return whether short chains from the data forget their starts, and yet stay near the data.
 
-
-def probe_chains(annealer: Annealer) -> Probe:
-    """Run short chains from the data."""
+    If not, the model has separate modes, or its mass is not where the data are.
+    """
     first = 1.0 * annealer.summary.hidden_states[:CHAINS_PER_BLOCK]
     chains = annealer.burn_in(first, _N_PROBE_STEPS, np.random.default_rng(annealer.seed))
     last = annealer.backend.to_numpy(chains.hidden)
     covariance = (first * last).mean(axis=0) - first.mean(axis=0) * last.mean(axis=0)
     variance = np.maximum((first.var(axis=0) + last.var(axis=0)) / 2, _MIN_VARIANCE)
     are_stuck = (covariance > _STUCK_CORRELATION * variance).any()
-    return Probe(bool(are_stuck), bool(np.abs((last - first).mean(axis=0)).max() > _DRIFT))
+    return not (are_stuck or np.abs((last - first).mean(axis=0)).max() > _DRIFT)
 
 
 class ShareGap(NamedTuple):

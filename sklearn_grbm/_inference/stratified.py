@@ -44,9 +44,8 @@ _STRAY_SHARE = 0.1  # Of chains may end anywhere, so that a few that do cannot s
 _TAKEOVER_SHARE, _HANDBACK_SHARE = 1 / 2, 1 / 8
 # Local chains count every region if their error is below this share of the global chains' error.
 _CLEARLY_LESS = 0.5
-_MIN_REMAINDER = np.finfo(
-    float
-).resolution  # Of Z, after leaving out a chain: float64 cannot resolve less.
+# Of Z, after leaving out a chain: float64 cannot resolve less.
+_MIN_REMAINDER = np.finfo(float).resolution
 
 
 @dataclass(frozen=True)
@@ -124,9 +123,8 @@ class Run:
 
     def particles(self) -> Particles:
         """Return the chains' last states, with weights whose sum estimates Z."""
-        counted = np.where(
-            self._is_global[:, None], self.design.global_part, 1 - self.design.global_part
-        )
+        global_part = self.design.global_part
+        counted = np.where(self._is_global[:, None], global_part, 1 - global_part)
         with np.errstate(divide="ignore"):
             log_counted = logsumexp(self._log_regions() + np.log(counted), axis=1)
         return Particles(self.chains.hidden, self._separate_log_weights() + log_counted)
@@ -168,12 +166,10 @@ class Run:
         fits = [self._with(sharpness=value)._log_chance_of_origins() for value in _SHARPNESSES]
         run = self._with(sharpness=_SHARPNESS_SAFETY * _SHARPNESSES[np.argmax(fits)])
         log_masses = run._separate_log_weights()[:, None] + run._log_regions()
-        by_global, by_local = (
-            logsumexp(log_masses[kind], axis=0) for kind in (self._is_global, ~self._is_global)
-        )
-        if run._noise_per_chain(global_part=0) < _CLEARLY_LESS * run._noise_per_chain(
-            global_part=1
-        ):
+        by_global = logsumexp(log_masses[self._is_global], axis=0)
+        by_local = logsumexp(log_masses[~self._is_global], axis=0)
+        local_noise, global_noise = map(run._noise_per_chain, (0, 1))
+        if local_noise < _CLEARLY_LESS * global_noise:
             return run._with(global_part=0 * self.design.global_part)
         least_share = np.where(self.design.global_part, _HANDBACK_SHARE, _TAKEOVER_SHARE)
         return run._with(global_part=1.0 * (by_global >= by_local + np.log(least_share)))
@@ -183,9 +179,8 @@ class Run:
         run = self.refitted
         design, last = run.design, self.design.allocation[1:]
         mass = run.particles().weights @ np.exp(run._log_regions())
-        need = (
-            _MASS_PART * mass + _LAST_PART * last / last.sum() + _SHARE_PART * design.strata.share
-        )
+        need = _MASS_PART * mass + _LAST_PART * last / last.sum()
+        need += _SHARE_PART * design.strata.share
         global_share = np.clip(need @ design.global_part, *_GLOBAL_SHARE_RANGE)
         # The local chains that the other regions do not need go on checking the global ones.
         spare = max(need @ design.global_part - global_share, 0) * design.strata.share
@@ -207,6 +202,5 @@ def run_design(annealer: Annealer, design: Design, n_chains: int) -> Run:
 
 def scout(annealer: Annealer, n_betas: int, max_search_batches: int) -> Run:
     """Find the model's strata, and anneal a few chains from each."""
-    return run_design(
-        annealer, *Design.scouting(find_strata(annealer, max_search_batches), n_betas)
-    )
+    strata = find_strata(annealer, max_search_batches)
+    return run_design(annealer, *Design.scouting(strata, n_betas))

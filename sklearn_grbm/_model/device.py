@@ -28,11 +28,8 @@ class DeviceRBM:
     """
 
     def __init__(self, backend: Backend, rbm: RBM) -> None:
-        self.backend, self.layer, self.visible = (
-            backend,
-            rbm.visible,
-            rbm.visible.on_device(backend),
-        )
+        self.backend, self.layer = backend, rbm.visible
+        self.visible = rbm.visible.on_device(backend)
         (self.n_visible, self.n_hidden), self.n_normal = rbm.weights.shape, rbm.visible.n_normal
         gaussian = rbm.visible.gaussian
         matrix = np.empty((0, 0)) if gaussian.decorrelation is None else gaussian.decorrelation
@@ -40,9 +37,8 @@ class DeviceRBM:
         parts = [part.ravel() for part in (rbm.weights, *vectors, matrix, gaussian.scale_weights)]
         self.flat = backend.from_numpy(np.concatenate(parts))
         ends = np.cumsum([0, *map(len, parts)]).tolist()
-        weights, *views, flat_matrix, self.scale_weights = (
-            self.flat[start:end] for start, end in pairwise(ends)
-        )
+        pieces = (self.flat[start:end] for start, end in pairwise(ends))
+        weights, *views, flat_matrix, self.scale_weights = pieces
         self.visible_bias, self.hidden_bias, self.log_sigma = views
         self.weights = weights.reshape(rbm.weights.shape)
         self.decorrelation = flat_matrix.reshape(matrix.shape)

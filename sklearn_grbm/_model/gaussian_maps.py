@@ -10,10 +10,8 @@ def with_columns(rbm: RBM, old: np.ndarray, new: np.ndarray, *, has_full_noise: 
     """Move a model from one set of data columns to another. New columns start unconnected."""
     _, sources, targets = np.intersect1d(old, new, return_indices=True)
     block, weights = rbm.visible.gaussian, np.zeros((len(new), rbm.n_hidden))
-    (bias, log_sigma), matrix = (
-        np.zeros((2, len(new))),
-        np.eye(len(new)) if has_full_noise else None,
-    )
+    bias, log_sigma = np.zeros((2, len(new)))
+    matrix = np.eye(len(new)) if has_full_noise else None
     weights[targets], bias[targets] = rbm.weights[sources], block.bias[sources]
     log_sigma[targets] = block.log_sigma[sources]
     if matrix is not None and len(sources) == len(old) > 0:  # Part of it might be singular.
@@ -34,9 +32,6 @@ def with_white_decorrelation(rbm: RBM, covariance: np.ndarray) -> RBM:
     _, order = linear_sum_assignment(np.abs(left), maximize=True)
     signs = np.where(left[:, order].diagonal() < 0, -1, 1)
     rotation, decorrelation = right[order] * signs[:, None], whiten @ left[:, order] * signs
-    visible = rbm.visible.with_gaussian(
-        bias=rotation @ rbm.visible.bias,
-        log_sigma=-np.log(gains[order]),
-        decorrelation=decorrelation,
-    )
+    bias, log_sigma = rotation @ rbm.visible.bias, -np.log(gains[order])
+    visible = rbm.visible.with_gaussian(bias=bias, log_sigma=log_sigma, decorrelation=decorrelation)
     return RBM(visible, rotation @ rbm.weights, rbm.hidden_bias)

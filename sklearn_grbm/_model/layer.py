@@ -112,7 +112,7 @@ class Layer:
 
     @cached_property
     def edges(self) -> np.ndarray:
-        """Where each discrete unit's levels start, and the last ones end, after the normal units."""
+        """Where each discrete unit's levels start, after the normal units, and the last end."""
         return np.cumsum([self.n_normal, *self.levels.sizes])
 
     def as_softmax(self, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -58,8 +58,8 @@ def add_convex_term(
 ) -> np.ndarray:
     """Add ``term(row indices, gain)`` to ``log_joint`` (n_rows, n_scales), in place.
 
-    The term is costly, and convex in the gain 1 / scale. So it is computed at a few scales, the knots,
-    and the chord between two knots is an upper bound on it. Where even that bound leaves a
+    The term is costly, and convex in the gain 1 / scale. So it is computed at a few scales, the
+    knots, and the chord between two knots is an upper bound on it. Where even that bound leaves a
     scale negligible for a row, the entry is set to -inf without computing the term.
     """
     rows, order = np.arange(len(log_joint)), np.argsort(gains)

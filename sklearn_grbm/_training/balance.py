@@ -21,7 +21,7 @@ from .._data.rows import MIN_SAMPLED_ROWS, N_SAMPLED_ROWS, WORKSPACE_SIZE
 from .._inference.anneal import BUDGET, CHEAP_BUDGET, Budget, anneal
 from .._inference.annealer import Annealer
 from .._inference.particles import Particles, fit_tilt, merged
-from .._inference.shares import ShareGap, probe_chains, share_gap
+from .._inference.shares import ShareGap, chains_mix, share_gap
 from .._model.rbm import RBM
 from .loop import EpochObserver, Run, train
 from .plan import Plan
@@ -154,9 +154,7 @@ def balanced(plan: Plan, data: TrainingSet, run: Run, start: TrainingState) -> R
         budget = min(2 * training, BUDGET / step_cost)
         if not plan.finishes_on_all_rows:
             budget = min(budget, max(training / 2, CHEAP_BUDGET / step_cost))
-        if (budget < 2 * _FIRST_EFFORT and step_cost * 2 * _FIRST_EFFORT > CHEAP_BUDGET) or not any(
-            probe_chains(tilts.annealer)
-        ):
+        if max(budget, CHEAP_BUDGET / step_cost) < 2 * _FIRST_EFFORT or chains_mix(tilts.annealer):
             return run
         particles = tilts.anneal()
         if state.chains is not None:  # An exact gradient leaves nothing to mend, only to report.

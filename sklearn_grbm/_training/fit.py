@@ -26,7 +26,7 @@ _N_COMPARISON_ROWS = 50_000  # Restarts end up close together, so they are compa
 def fit_rbm(
     plan: Plan, data: TrainingSet, resumed: TrainingState | None, seed: int, observer: EpochObserver
 ) -> Run:
-    """Train from ``resumed`` or, without that, from each of ``n_init`` starts, and keep the best."""
+    """Train from ``resumed``, or else from each of ``n_init`` starts and keep the best."""
     split = _validation_split(plan, data.rows, seed)
     n_runs = 1 if resumed or plan.is_stream else plan.n_init
     seeds = np.random.SeedSequence(seed).generate_state(n_runs).tolist()

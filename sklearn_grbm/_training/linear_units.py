@@ -20,6 +20,7 @@ from .training_set import TrainingSet
 # that the usual penalty of a linear model ignores it.
 _GAIN = 0.7
 _MIN_VARIANCE = 0.02  # Of a unit's input, so that one for a rare level gets no huge weight.
+_MAX_REST = 2  # In nats.
 
 
 def _regression(inputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
@@ -38,9 +39,8 @@ def _filters(values: np.ndarray, features: np.ndarray, n_units: int, *, mix: boo
     # Where empty directions leave fewer than there are units, the directions are used again.
     order = np.resize(np.argsort(-variances), n_units)
     directions = directions[:, order] if len(variances) else np.empty((0, n_units))
-    return (
-        _GAIN * directions / np.sqrt(np.maximum((values @ directions).var(axis=0), _MIN_VARIANCE))
-    )
+    stds = np.sqrt(np.maximum((values @ directions).var(axis=0), _MIN_VARIANCE))
+    return _GAIN * directions / stds
 
 
 def with_linear_units(rbm: RBM, data: TrainingSet, n_units: int, seed: int) -> RBM:
@@ -49,14 +49,15 @@ def with_linear_units(rbm: RBM, data: TrainingSet, n_units: int, seed: int) -> R
     values = np.vstack([*data.rows.sample(2 * N_SAMPLED_ROWS, rng).at_scale_one(rbm, rng)])
     features, mean = expit(rbm.hidden_logits(values)), values.mean(axis=0)
     is_diagonal = gaussian.decorrelation is None
-    filters = _filters(
-        values - mean, features - features.mean(0), n_units, mix=not (n and is_diagonal)
-    )
+    may_mix = not (n and is_diagonal)
+    filters = _filters(values - mean, features - features.mean(axis=0), n_units, mix=may_mix)
     # The units add about ``x.slopes + curvatures.(x @ filters)**2 / 2`` to the log-density.
-    logits = (values - mean) @ filters
-    curvatures = (expit(logits) * expit(-logits)).mean(axis=0)
+    chances = expit(logits := (values - mean) @ filters)
+    slopes, curvatures = filters @ chances.mean(axis=0), (chances * (1 - chances)).mean(axis=0)
+    # A regression corrects the slopes for columns of few values. Outliers must not decide it.
     rest = np.logaddexp(0, logits).sum(axis=1) - (values[:, :n] @ filters[:n]) ** 2 @ curvatures / 2
-    slopes = _regression(values - mean, rest)
+    rest -= values @ slopes
+    slopes += _regression(values - mean, np.clip(rest - np.median(rest), -_MAX_REST, _MAX_REST))
     # In the old states v, the Gaussian part must become ``v.bias - v.precision.v / 2``.
     to_states = gaussian.encode(np.eye(n))
     added = np.linalg.solve(to_states, filters[:n])

@@ -58,9 +58,8 @@ class FullNoise:
         """The updates from one step to the next."""
         self.n_rows = int(_SAMPLED_SHARE * self.interval * batch_size) + 1
         """The rows that a step should get."""
-        self.inverse = self._backend.from_numpy(
-            np.linalg.inv(self._backend.to_numpy(model.decorrelation))
-        )
+        inverse = np.linalg.inv(self._backend.to_numpy(model.decorrelation))
+        self.inverse = self._backend.from_numpy(inverse)
         """That of the decorrelation."""
 
     def step(self, states: Array, hidden: Array, schedule: float) -> None:
@@ -85,10 +84,8 @@ class FullNoise:
         gains = np.minimum(values / 2 + np.sqrt(values**2 / 4 + fraction), 1 / SIGMA_FLOOR)
         decorrelation = self._whiten @ (left * gains) @ right * sigma
         model.decorrelation[...] = self._backend.from_numpy(decorrelation)
-        model.decorrelates, self.inverse = (
-            True,
-            self._backend.from_numpy(np.linalg.inv(decorrelation)),
-        )
+        model.decorrelates = True
+        self.inverse = self._backend.from_numpy(np.linalg.inv(decorrelation))
 
 
 _WEIGHT_RATE = 0.02  # The weights are the posterior's running mean over about 50 batches.

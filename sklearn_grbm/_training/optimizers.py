@@ -66,8 +66,9 @@ class SGD:
     def update(self, rate: float, n_updates: int) -> None:
         """Overwrite the gradient with the step of update number ``n_updates``, counted from 1."""
         rate *= self._rate_factor * self._bias_correction(n_updates)
+        scalars: list[Any] = [rate, *self._scalars]
         for arrays in self._calls:
-            self.backend.optimizer_step(*(*arrays, rate, *self._scalars))
+            self.backend.optimizer_step(*arrays, *scalars)
 
 
 class Adam(SGD):

@@ -31,6 +31,7 @@ _MIN_BOOSTED_UPDATES, _MAX_BOOST = 100, 3  # In fewer updates, chains cannot fol
 # Weight decay is a Gaussian prior on the weights. Its precision is 20 times the columns per row,
 # up to 4, as few wide rows need a strong prior and many rows none.
 _PRECISION_FACTOR, _MAX_PRECISION = 20, 4
+_MIN_PRIOR_ROWS = 10  # A stream's first row or two would get a decay that makes SGD diverge.
 _USUAL_EPOCHS, _USUAL_UPDATES = 40, 8000  # What a large data set needs, and what a small one does.
 _LARGE_N_BATCHES, _MAX_EPOCHS = 750, 2000  # Data of more batches need fewer epochs.
 # A covariance matrix is used only where it is cheap, and has full rank with rows to spare. Removing
@@ -45,7 +46,7 @@ _MAX_DIRECTIONS_PER_UNIT = 3  # Wider rows cannot pass through the units, and ne
 
 @dataclass(frozen=True, kw_only=True)
 class Plan:
-    """How one call of ``fit`` or ``partial_fit`` trains. Most fields are the estimators' parameters.
+    """How one call of ``fit`` or ``partial_fit`` trains. Most fields are parameters.
 
     A default is the value for an estimator that lacks the parameter.
     """
@@ -133,8 +134,8 @@ def _whiten(p: Plan, data: Profile) -> str | None:
         return "learned"
     if data.is_stream or len(data.two_valued_columns):
         return "standardize"
-    # These starts are made for white rows.
-    may_learn = p.learns_all_noise and p.init not in ("ica", "melchior", "normal")
+    needs_zca = p.init in ("melchior", "normal") or (p.init == "ica" and not data.is_white)
+    may_learn = p.learns_all_noise and not needs_zca
     if n_rows >= _MIN_ZCA_ROWS_PER_COLUMN * n_normal and (not may_learn or data.has_sparse_sources):
         return "zca"
     return "learned" if may_learn else "standardize"
@@ -159,9 +160,8 @@ def _init(p: Plan, data: Profile) -> str:
     if is_small and p.balance_modes and p.learns_all_noise and data.has_far_clusters(p.binarize):
         return "kmeans"
     if data.kind == "gaussian":
-        options = {"is_whitened": p.whiten == "zca", "has_scales": p.n_scales > 1}
-        is_ica = p.whiten != "learned" and data.suits_ica(p.n_components, **options)
-        return "ica" if is_ica else "random"
+        is_ica = data.suits_ica(p.n_components, has_scales=p.n_scales > 1)
+        return "ica" if is_ica and (p.whiten == "zca" or data.is_white) else "random"
     has_enough = data.is_stream or (
         data.n_effective_rows >= _MIN_SPARSE_ROWS_PER_COLUMN * len(data.layer.bias)
         and p.max_iter * data.rows.shape[0] >= _MIN_SPARSE_UPDATES * p.batch_size
@@ -183,7 +183,7 @@ def _learning_rate(p: Plan, data: Profile) -> float:
 
 
 def _weight_decay(p: Plan, data: Profile) -> float:
-    n_rows = max(data.n_effective_rows, _PRECISION_FACTOR // 2)
+    n_rows = max(data.n_effective_rows, _MIN_PRIOR_ROWS)
     return min(_MAX_PRECISION, _PRECISION_FACTOR * len(data.layer.bias) / n_rows) / n_rows
 
 

@@ -58,11 +58,9 @@ class MaximumLikelihood(Principle):
         self.sampler = SAMPLERS[str(context.plan.sampler)](context)
         self.chains = self.sampler.hidden if self.sampler.persistent else None
         n_data, n_model = context.batch_size, self.sampler.n_rows
-        self._stacked = Phase(
-            self.backend.zeros(n_data + n_model, self.model.n_visible),
-            self.backend.zeros(n_data + n_model, self.model.n_hidden),
-            self.backend.from_numpy(np.repeat([1 / n_data, -1 / n_model], [n_data, n_model])),
-        )
+        weight = self.backend.from_numpy(np.repeat([1 / n_data, -1 / n_model], [n_data, n_model]))
+        stacks = (self.backend.zeros(len(weight), n) for n in self.model.weights.shape)
+        self._stacked = Phase._make([*stacks, weight])
         # The batch becomes a view of the stack, so loading it needs no further copy.
         values, self.hidden, weight = (part[:n_data] for part in self._stacked)
         self.batch = Batch(values, weight)
@@ -79,8 +77,8 @@ class MaximumLikelihood(Principle):
         backend.column_moments(visible, weight, out.visible_bias, self._squares)
         (backend.xp.matmul if from_means else model.matmul)(visible.T, hidden, out.weights)
         if n := model.n_normal:
-            # By log sigma, it is the data's mean of ``v (v - b - W.h)`` less the model's. The square
-            # of E[v | h] lacks the unit variance.
+            # By log sigma, it is the data's mean of ``v (v - b - W.h)`` less the model's. The
+            # square of E[v | h] lacks the unit variance.
             by_sigma = self._squares[:n] - model.visible_bias[:n] * out.visible_bias[:n]
             by_sigma -= backend.row_dots(model.weights[:n], out.weights[:n])
             out.log_sigma[...] = by_sigma - 1 if from_means else by_sigma

@@ -70,26 +70,27 @@ class Profile:
         if are_bits := self.kind == "bits":
             rows = 1.0 * (self.sample > (0.5 if threshold is None else threshold))
         else:
-            rows = fit_whitening(Moments.of(self.sample, full=False), "standardize").encode(
-                self.sample
-            )
+            whitening = fit_whitening(Moments.of(self.sample, full=False), "standardize")
+            rows = whitening.encode(self.sample)
         return far_clusters(rows, are_bits=are_bits) is not None
 
-    def suits_ica(self, n_hidden: int, *, is_whitened: bool, has_scales: bool) -> bool:
-        """Whether the rows are many and white, and each source can have a pair of hidden units."""
+    @cached_property
+    def is_white(self) -> bool:
+        """Whether the standardised columns are about uncorrelated."""
+        moments = Moments.of(self.sample)
+        variances = np.linalg.eigvalsh(fit_whitening(moments, "standardize").covariance(moments))
+        return all(1 / _MAX_VARIANCE_RATIO < each < _MAX_VARIANCE_RATIO for each in variances)
+
+    def suits_ica(self, n_hidden: int, *, has_scales: bool) -> bool:
+        """Whether the rows are many, and each source can have a pair of hidden units."""
         n_columns = self.rows.shape[1]
         rows = Rows(self.rows, np.arange(self.rows.shape[0]), dense, self.weights)
         sample = sample_for_ica(rows, np.random.default_rng(0))
-        if len(sample) < _MIN_ICA_ROWS_PER_COLUMN * n_columns or n_hidden < n_columns:
+        if (n_rows := len(sample)) < _MIN_ICA_ROWS_PER_COLUMN * n_columns or n_hidden < n_columns:
             return False
-        whitening = fit_whitening(moments := Moments.of(values := self.rows[sample.index]), "zca")
-        if not 0 < 2 * len(whitening.columns) <= n_hidden:
-            return False
-        variances = np.linalg.eigvalsh(fit_whitening(moments, "standardize").covariance(moments))
-        is_white = variances[0] > 1 / _MAX_VARIANCE_RATIO and variances[-1] < _MAX_VARIANCE_RATIO
+        whitening = fit_whitening(Moments.of(values := self.rows[sample.index]), "zca")
         # A few far rows would be a source of their own, whose units make a far mode.
         squares = np.sort(np.hstack([(whitening.encode(x) ** 2).sum(1) for x in chunks(values)]))
-        ordinary = max(
-            _MAX_LONE_ROWS * squares[-_MAX_LONE_ROWS - 1], len(sample) / 2 / _MAX_LONE_ROWS
-        )
-        return bool((is_whitened or is_white) and (has_scales or squares[-1] <= ordinary))
+        ordinary = max(_MAX_LONE_ROWS * squares[-_MAX_LONE_ROWS - 1], n_rows / 2 / _MAX_LONE_ROWS)
+        has_lone_rows = squares[-1] > ordinary and not has_scales  # Scales take those in.
+        return 0 < 2 * len(whitening.columns) <= n_hidden and not has_lone_rows

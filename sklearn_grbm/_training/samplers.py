@@ -104,9 +104,8 @@ class ParallelTempering(Sampler):
         backend, n_temperatures = self.backend, context.plan.n_temperatures
         self.hidden = backend.zeros(n_temperatures * self.n_rows, self.model.n_hidden)
         self._hidden_mean, base = context.hidden_mean, BaseDistribution.zeros(self.model)
-        base.visible_bias[...] = backend.from_numpy(
-            self.model.layer.bias_for_mean(context.data_mean)
-        )
+        independent = self.model.layer.bias_for_mean(context.data_mean)
+        base.visible_bias[...] = backend.from_numpy(independent)
         self._chains = BlockChains(self.model, base, self.hidden)
         self._beta = backend.from_numpy(np.repeat(np.linspace(1, 0, n_temperatures), self.n_rows))
         own = np.arange(len(self.hidden))

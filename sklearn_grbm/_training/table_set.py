@@ -118,9 +118,7 @@ class TableSet(TrainingSet):
         own = sample[:, [schema.cells_of[position][0] for position in numbers]]
         warps = [codec.warp for codec in numbers.values()]
         warps = refined_warps(warps, own, min(self.rows.n_effective, len(sample)))
-        numbers = {
-            at: replace(numbers[at], warp=warp) for at, warp in zip(numbers, warps, strict=True)
-        }
-        return replace(
-            schema, codecs=tuple(numbers.get(*pair) for pair in enumerate(schema.codecs))
-        )
+        codecs = list(schema.codecs)
+        for (position, codec), warp in zip(numbers.items(), warps, strict=True):
+            codecs[position] = replace(codec, warp=warp)
+        return replace(schema, codecs=tuple(codecs))

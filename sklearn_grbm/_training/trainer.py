@@ -57,17 +57,13 @@ class Trainer:
         self.model = model = DeviceRBM(backend, rbm)
         self.gradient = DeviceRBM(backend, rbm)
         self.average = DeviceRBM(backend, state.result) if plan.averaging else None
-        self.random, self.hidden_mean = (
-            backend.random_stream(self.seed),
-            backend.zeros(rbm.n_hidden),
-        )
+        self.random = backend.random_stream(self.seed)
+        self.hidden_mean = hidden_mean = backend.zeros(rbm.n_hidden)
         rng = np.random.default_rng([self.seed, Stream.MISSING_CELLS, state.n_updates])
         self.rows = data.rows.completed_by(model.to_host, rng)
         """The rows to train on. Each read draws their missing cells anew, under ``model``."""
 
-        context = TrainerContext(
-            plan, model, self.batch_size, fraction, data.mean, self.hidden_mean
-        )
+        context = TrainerContext(plan, model, self.batch_size, fraction, data.mean, hidden_mean)
         is_sparse = isinstance(self.rows, SparseRows) and backend.is_host and plan.sampler
         principle_type = SparseMaximumLikelihood if is_sparse else PRINCIPLES[plan.principle]
         self.principle = principle_type(context)
@@ -166,9 +162,8 @@ class Trainer:
     def _buffers(self) -> dict[str, Array]:
         """The device arrays that a ``TrainingState`` saves, by the names of its fields."""
         arrays = {"random": self.random, "hidden_mean": self.hidden_mean, **self.optimizer.buffers}
-        return (
-            arrays if self.principle.chains is None else arrays | {"chains": self.principle.chains}
-        )
+        chains = self.principle.chains
+        return arrays if chains is None else arrays | {"chains": chains}
 
     def checkpoint(self) -> TrainingState:
         counts = self.n_updates, self._n_optimizer_updates, self._n_averaged

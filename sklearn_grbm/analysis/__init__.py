@@ -299,8 +299,6 @@ def novelty(rbm: ArrayRBM, X: ArrayLike, noise: float, *, random_state: Any = No
     2
     """
     check_rbm(rbm)
-    rises = [
-        rbm._free_energy(noisy) - rbm._free_energy(clean)
-        for clean, noisy in _clean_and_noisy(rbm, X, noise, random_state)
-    ]
+    pairs = _clean_and_noisy(rbm, X, noise, random_state)
+    rises = [rbm._free_energy(noisy) - rbm._free_energy(clean) for clean, noisy in pairs]
     return float(np.concatenate(rises).mean())

@@ -75,12 +75,8 @@ def make_laplace_mixture(
         left, _, right = np.linalg.svd(mixing)
         mixing = left @ right
     sources = rng.laplace(scale=np.sqrt(0.5), size=(n_samples, n_features))
-    return Bunch(
-        data=sources @ mixing.T,
-        sources=sources,
-        mixing=mixing,
-        log_density=partial(_laplace_log_density, mixing.copy()),
-    )
+    log_density = partial(_laplace_log_density, mixing.copy())
+    return Bunch(data=sources @ mixing.T, sources=sources, mixing=mixing, log_density=log_density)
 
 
 def _read_image(path: _Path) -> np.ndarray:
@@ -98,11 +94,8 @@ def _read_image(path: _Path) -> np.ndarray:
 
 
 def _grey(image: ArrayLike | _Path, name: str, patch_size: int) -> np.ndarray:
-    pixels = (
-        _read_image(image)
-        if isinstance(image, str | os.PathLike)
-        else np.asarray(masked_as_nan(image))
-    )
+    is_path = isinstance(image, str | os.PathLike)
+    pixels = _read_image(image) if is_path else np.asarray(masked_as_nan(image))
     if pixels.dtype.kind not in "biuf":
         raise ValueError(f"{name} must be a path or an array of real numbers, not {pixels.dtype}.")
     if pixels.ndim == 3 and 1 <= pixels.shape[2] <= 4:

@@ -37,7 +37,7 @@ _LOG_2_PI = np.log(2 * np.pi)
 _TINY = 1e-300  # Keeps the log of a probability finite.
 # The wide part of the proposal gives a quarter of the draws, at 1.5 times the chains' variance.
 _WIDE_DRAWS_PER_NARROW, _WIDENING = 1 / 3, 1.5
-# The particles' estimate is used if its variance is below this, or below that of importance sampling.
+# The particles' estimate is used if its variance is below this, or below importance sampling's.
 _SMALL_VARIANCE = 1e-4
 
 
@@ -134,7 +134,7 @@ def _starts(
     n_chains: int,
     random: ndarray,
 ) -> tuple[ndarray, float, float]:
-    """Return the chains' first hidden states, the particles' log p(row), and the variance of that."""
+    """Return the chains' first hidden states, the particles' log p(row), and its variance."""
     hidden = np.zeros((n_chains, len(model.hidden_bias)))
     if not len(particles.weights):
         means = _mean_field(model, free, np.int64(_N_START_STEPS), random)
@@ -272,9 +272,8 @@ def log_likelihoods(
         if len(listed) and len(free.sources) < len(model.bias):  # Particles give an empty row 0.
             result[n] = _normalized(log_joint(free, listed))[1] - log_z
             continue
-        hidden, result[n], variance = _starts(
-            model, particles, free, cells[n], effort.n_chains, random
-        )
+        n_chains = effort.n_chains
+        hidden, result[n], variance = _starts(model, particles, free, cells[n], n_chains, random)
         if variance > _SMALL_VARIANCE:
             kept = _run_chains(free, hidden, effort, random)[0]
             estimate, own_variance = _importance_sampling(free, kept, n_rounds, random)
@@ -333,10 +332,8 @@ def summarize(
     """
     n_rows, n_states, n_normal = len(cells), effort.n_chains * effort.n_kept, len(model.encoding)
     levels = np.zeros((n_rows, len(model.bias)))
-    centers, spreads = (
-        np.zeros((n_rows, n_states, n_normal)),
-        np.zeros((n_rows, n_states, n_normal)),
-    )
+    centers = np.zeros((n_rows, n_states, n_normal))
+    spreads = np.zeros_like(centers)
     first_levels = np.zeros((n_rows, n_states, len(model.edges) - 1))
     for n in range(n_rows):
         free, random = free_units(model, cells[n]), streams[n : n + 1]

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import cached_property, partial
+from typing import cast
 
 import numpy as np
 from scipy.special import expit, softmax
@@ -38,9 +39,7 @@ class BatchedPosterior(Posterior):
 
     def hidden_mean(self) -> np.ndarray:
         rbm, columns = self.model.rbm, self.model.columns
-        return map_rows(
-            lambda rows: rbm.hidden_mean(columns.encode(columns.clean(rows))), self.rows
-        )
+        return map_rows(lambda x: rbm.hidden_mean(columns.encode(columns.clean(x))), self.rows)
 
     def _mean(self, rows: np.ndarray) -> np.ndarray:
         return self._by_groups(rows, self._mean_of)
@@ -50,10 +49,8 @@ class BatchedPosterior(Posterior):
 
     @cached_property
     def _evidence(self) -> BitEvidence | GaussianEvidence:
-        rbm, columns = self.model.rbm, self.model.columns
-        return (
-            GaussianEvidence(rbm, columns) if isinstance(columns, Whitening) else BitEvidence(rbm)
-        )
+        rbm, columns = self.model.rbm, cast(Whitening, self.model.columns)
+        return BitEvidence(rbm) if rbm.visible.is_binary else GaussianEvidence(rbm, columns)
 
     @cached_property
     def _rng(self) -> np.random.Generator:
@@ -79,7 +76,7 @@ class BatchedPosterior(Posterior):
     def _weigh(self, branches: list[Branch]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Return hidden states, the branch of each, and their posterior (n_rows, n_states).
 
-        The scale is independent of h, so sampled particles may be dealt out to the branches in turn.
+        The scale is independent of h, so sampled particles may be dealt to the branches in turn.
         """
         chosen = np.arange(len(self._log_importance))
         if self._is_enumerated:
@@ -89,9 +86,8 @@ class BatchedPosterior(Posterior):
         for place, (rbm, visible_biases, hidden_biases, constants, _) in enumerate(branches):
             states = 1.0 * hidden[dealt := slice(place, None, len(branches))]
             log_joint[:, dealt] += hidden_biases @ states.T + constants[:, None]
-            log_joint[:, dealt] += rbm.visible.pairwise_log_sum(
-                visible_biases, states @ rbm.weights.T
-            )
+            fields = states @ rbm.weights.T
+            log_joint[:, dealt] += rbm.visible.pairwise_log_sum(visible_biases, fields)
         return hidden, places, softmax(log_joint, axis=1)
 
     def _mean_of(self, branches: list[Branch]) -> np.ndarray:

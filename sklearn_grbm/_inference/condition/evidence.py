@@ -125,10 +125,11 @@ class GaussianEvidence:
         constants = np.einsum("nd,nd->n", peak, own_bias - pulled / 2)
         constants -= (peak - seen)[:, free] ** 2 @ noise_precision / 2
         constants += log_factor - np.log(root if is_diagonal else root.diagonal()).sum()
-        return Branch(
-            RBM(Layer.of(GaussianBlock.standard(len(weights))), weights, 0 * self.rbm.hidden_bias),
-            np.zeros((1, len(weights))),
-            self.rbm.hidden_bias + peak @ own_weights,
-            constants,
-            lambda states: standardized(bias + states) * self.std + self.mean,
-        )
+
+        def decode(states: np.ndarray) -> np.ndarray:
+            return standardized(bias + states) * self.std + self.mean
+
+        layer = Layer.of(GaussianBlock.standard(len(weights)))
+        biases = np.zeros((1, len(weights))), self.rbm.hidden_bias + peak @ own_weights
+        rbm = RBM(layer, weights, 0 * self.rbm.hidden_bias)
+        return Branch(rbm, *biases, constants, decode)

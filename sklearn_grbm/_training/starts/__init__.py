@@ -11,6 +11,7 @@ from ..._model.scales import rough_scales, starting_scales
 from ..noise import initial_decorrelation
 from ..plan import Plan
 from ..training_set import TrainingSet
+from . import simple
 from .ica import ica_start
 from .kmeans import kmeans_start
 
@@ -50,9 +51,8 @@ def _plain_start(plan: Plan, data: TrainingSet, n_hidden: int, rng: np.random.Ge
     rbm = simple.random_start(layer, mean, n_hidden, activity, rng)
     if plan.init == "indicators":
         # Some rows of a rare value may have been held out.
-        return simple.with_indicator_units(
-            rbm, two_valued(data.rows.chunks(), data.rows.weights, 2)
-        )
+        found = two_valued(data.rows.chunks(), data.rows.weights, min_count=2)
+        return simple.with_indicator_units(rbm, found)
     if plan.init == "kmeans":
         return kmeans_start(rbm, data.rows.examined().to_float64(), rng)
     if plan.init == "ica":

@@ -63,8 +63,6 @@ def ica_start(start: RBM, rows: Rows, rng: np.random.Generator, *, learns_sigma:
     bias, spare = mixing @ model.visible_bias, _SPARE_SCALE * start.weights[:, used.sum() :]
     activity = float(np.clip(1 / n_visible, SPARSE_ACTIVITY, ACTIVITY))
     block = GaussianBlock(bias - activity * spare.sum(axis=1), np.full(n_visible, model.log_sigma))
-    return RBM(
-        Layer.of(block),
-        np.hstack([mixing[:, used.nonzero()[0]] * model.weights[used], spare]),
-        np.append(model.hidden_bias[used], hidden_bias_for(spare, activity) - bias @ spare),
-    )
+    weights = np.hstack([mixing[:, used.nonzero()[0]] * model.weights[used], spare])
+    spare_bias = hidden_bias_for(spare, activity) - bias @ spare
+    return RBM(Layer.of(block), weights, np.append(model.hidden_bias[used], spare_bias))

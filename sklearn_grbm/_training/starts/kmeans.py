@@ -37,9 +37,8 @@ def kmeans_start(start: RBM, rows: np.ndarray, rng: np.random.Generator) -> RBM:
         visible = layer.with_bias(activation_mean - code_mean @ weights)
         rbm, hidden_mean = RBM(visible, weights.T, -weights @ mean_state), counts @ codes + 0.5
         log_marginal = rbm.log_hidden_marginal(states)
-        rbm = rbm.tilted(
-            tilt := fit_tilt(log_marginal, states - hidden_mean / (len(rows) + 1), 0.0)
-        )
+        tilt = fit_tilt(log_marginal, states - hidden_mean / (len(rows) + 1), 0.0)
+        rbm = rbm.tilted(tilt)
         return -rbm.free_energy(rows).mean() - logsumexp(log_marginal + states @ tilt), rbm
 
     repeats = len(counts) > len(states)

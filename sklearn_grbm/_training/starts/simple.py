@@ -31,7 +31,7 @@ def hidden_bias_for(weights: np.ndarray, activity: float) -> np.ndarray:
 def random_start(
     layer: Layer, mean: np.ndarray, n_hidden: int, activity: float, rng: np.random.Generator
 ) -> RBM:
-    """Glorot weights for Gaussian units and small ones for others, with about the data's moments."""
+    """Glorot weights for Gaussian units and small ones for others, near the data's moments."""
     normal = _glorot_weights(layer.n_normal, n_hidden, rng)
     others = rng.normal(0, _SMALL_WEIGHT_STD, (len(mean) - len(normal), n_hidden))
     weights = np.vstack([normal, others])
