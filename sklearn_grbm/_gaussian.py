@@ -39,8 +39,8 @@ class GaussianBinaryRBM(ArrayRBM):
     Parameters
     ----------
     n_components : int, default=64
-        The number of hidden units. Unless ``whiten`` is None, up to half of them may be nearly
-        linear, so that the features keep what the columns hold.
+        The number of hidden units. Unless ``whiten`` is None, all but 16 of them may be
+        nearly linear, so that the features keep what the columns hold.
     principle : {"ml", "sml", "cd", "sm"}, default="ml"
         Maximum likelihood, which ``"sml"`` and ``"cd"`` also name, or score matching, which
         draws no samples and ignores ``sampler``.
@@ -57,9 +57,9 @@ class GaussianBinaryRBM(ArrayRBM):
         ``"auto"`` is ``"standardize"`` for a stream, two-valued columns, over 1,024 columns, or
         under 2 rows per column. It is ``"zca"`` for at least 50 symmetric, heavy-tailed rows per
         column, such as image patches, and otherwise ``"learned"``. With another ``variance``,
-        ``learn_visible_bias=False``, ``principle="sm"`` or a start that is made for white rows
-        (``"ica"``, ``"melchior"``, ``"normal"``), it is ``"zca"`` from 50 rows per column, and else
-        ``"standardize"``.
+        ``learn_visible_bias=False``, ``principle="sm"`` or a start that needs white rows
+        (``"melchior"``, ``"normal"``, or ``"ica"`` on correlated columns), it is ``"zca"`` from 50
+        rows per column, and else ``"standardize"``.
     variance : {"diag", "spherical", "fixed"}, default="diag"
         Learn a standard deviation for each visible unit, learn one for all, or keep them at 1.
         A learned one stops at 0.05 times the data's own.

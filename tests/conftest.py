@@ -21,9 +21,15 @@ def seeded():
     np.random.seed(0)  # noqa: NPY002
 
 
-@pytest.fixture(params=ESTIMATORS, ids=["gaussian", "bernoulli"])
+@pytest.fixture(params=ESTIMATORS)
 def estimator(request):
-    return request.param
+    return ESTIMATORS[request.param]
+
+
+@pytest.fixture(params=["gaussian", "bernoulli"])
+def array_estimator(request):
+    """One that takes sparse input, and has ``components_``, ``gibbs`` and ``denoise``."""
+    return ESTIMATORS[request.param]
 
 
 @pytest.fixture

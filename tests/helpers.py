@@ -7,19 +7,20 @@ from numpy.testing import assert_allclose
 from sklearn.base import clone
 from sklearn.datasets import load_digits
 
-from sklearn_grbm import BernoulliRBMInductive, GaussianBinaryRBM
+from sklearn_grbm import BernoulliRBMInductive, GaussianBinaryRBM, MixedRBM
 from sklearn_grbm._backends import get_backend
 from sklearn_grbm._data.rows import Rows
+from sklearn_grbm._model.bits import BitBlock
+from sklearn_grbm._model.gaussian import GaussianBlock
+from sklearn_grbm._model.layer import Layer
 from sklearn_grbm._model.rbm import RBM
-from sklearn_grbm._core.settings import Settings
+from sklearn_grbm._training.plan import Plan
 from sklearn_grbm._training.state import TrainingState
 from sklearn_grbm._training.trainer import Trainer
 from sklearn_grbm._training.training_set import TrainingSet
-from sklearn_grbm._core.units.bernoulli import BernoulliUnits
-from sklearn_grbm._model.gaussian import GaussianUnits
 
 CPU = get_backend("cpu")
-ESTIMATORS = [GaussianBinaryRBM, BernoulliRBMInductive]
+ESTIMATORS = {"gaussian": GaussianBinaryRBM, "bernoulli": BernoulliRBMInductive, "mixed": MixedRBM}
 BITS = load_digits().data > 7
 LAPLACE = np.random.default_rng(0).laplace(scale=0.5**0.5, size=(30_000, 4))
 _RNG = np.random.default_rng(0)
@@ -62,9 +63,10 @@ def as_oracle(rbm):
 
 def as_rbm(model):
     if isinstance(model, oracle.Binary):
-        return RBM(BernoulliUnits(model.b), model.W, model.c)
+        return RBM(Layer.of(BitBlock(model.b)), model.W, model.c)
     sigma = model.sigma
-    return RBM(GaussianUnits(model.b / sigma, np.log(sigma)), model.W / sigma[:, None], model.c)
+    layer = Layer.of(GaussianBlock(model.b / sigma, np.log(sigma)))
+    return RBM(layer, model.W / sigma[:, None], model.c)
 
 
 def from_flat(flat, like):
@@ -79,19 +81,25 @@ def from_flat(flat, like):
 def to_flat(parts):
     """One vector of these arrays, or of an RBM's in the order of its gradient."""
     if isinstance(parts, RBM):
-        parts = parts.weights, parts.visible.bias, parts.hidden_bias, parts.visible.dispersion
+        parts = (
+            parts.weights,
+            parts.visible.bias,
+            parts.hidden_bias,
+            parts.visible.gaussian.log_sigma,
+        )
     return np.concatenate([part.ravel() for part in parts])
 
 
 def make_trainer(model, rows, **settings):
     """A trainer that does plain gradient ascent on one batch, unless told otherwise."""
+    rbm = model if isinstance(model, RBM) else as_rbm(model)
     plain = dict(
-        backend=CPU,
-        principle="ml",
+        n_components=rbm.n_hidden,
         sampler="exact",
         n_gibbs_steps=1,
         n_chains=len(rows),
         n_temperatures=4,
+        balance_modes=False,
         optimizer="sgd",
         learning_rate=1.0,
         learning_rate_schedule="constant",
@@ -100,18 +108,23 @@ def make_trainer(model, rows, **settings):
         parametrization="plain",
         averaging=False,
         batch_size=len(rows),
-        n_epochs=1,
+        max_iter=1,
         shuffle=False,
-        max_update_norm=None,
+        n_init=1,
+        early_stopping=False,
+        validation_fraction=0.1,
         n_iter_no_change=3,
-        finish_on_all_rows=False,
-        streaming=False,
-        verbose=False,
+        partition="exact",
+        device="cpu",
+        n_jobs=None,
+        verbose=0,
+        is_stream=False,
+        finishes_on_all_rows=False,
+        jumps=False,
     )
-    rbm = model if isinstance(model, RBM) else as_rbm(model)
     mean = rows.mean(axis=0).clip(0.1, 0.9)
-    data = TrainingSet(Rows(rows, np.arange(len(rows))), mean, rbm.visible)
-    return Trainer(Settings(**plain | settings), data, TrainingState(rbm, 0))
+    data = TrainingSet(Rows(rows, np.arange(len(rows))), mean, rbm.visible, max_row_norm=1.0)
+    return Trainer(Plan(**plain | settings), data, TrainingState(rbm, 0))
 
 
 def step(trainer, rows, rate):
@@ -121,9 +134,9 @@ def step(trainer, rows, rate):
 
 def gradient_of(trainer, rows):
     trainer.principle.batch.values[...] = rows
-    trainer.model.visible.encode(trainer.principle.batch.values)
+    trainer.model.encode(trainer.principle.batch.values)
     trainer.principle.gradient(trainer.gradient, trainer.random)
-    return trainer.gradient.flat.astype(np.float64)
+    return trainer.gradient.optimized.astype(np.float64)
 
 
 def numerical_gradient(objective, model, step=1e-5):
@@ -136,11 +149,13 @@ def assert_gradient(actual, expected, tolerance=2e-5):
 
 
 def data_for(estimator, n_rows=200, n_columns=6, seed=0):
-    """Rows from two clusters, valid for this estimator."""
+    """Rows from two clusters, valid for this estimator. A table's second column has levels."""
     rng = np.random.default_rng(seed)
     signs = rng.choice([-1.0, 1.0], (n_rows, 1))
     X = 1.5 * signs * np.linspace(-1, 1, n_columns) + rng.normal(size=(n_rows, n_columns))
-    return X if estimator is GaussianBinaryRBM else (X > 0).astype(np.float64)
+    if estimator is MixedRBM:
+        X[:, 1] = X[:, 1] > 0
+    return (X > 0).astype(np.float64) if estimator is BernoulliRBMInductive else X
 
 
 REAL = data_for(GaussianBinaryRBM, 400)
@@ -148,7 +163,7 @@ REAL = data_for(GaussianBinaryRBM, 400)
 
 def clustered(estimator, shares, n_rows=600, n_columns=30, seed=0):
     """Rows from tight clusters with these shares, and a function that gives any rows' shares."""
-    rng, is_real = np.random.default_rng(seed), estimator is GaussianBinaryRBM
+    rng, is_real = np.random.default_rng(seed), estimator is not BernoulliRBMInductive
     centers = rng.normal(size=(len(shares), n_columns))
     centers = 2 * centers if is_real else 1.0 * (centers > 0)
     X = centers[np.repeat(np.arange(len(shares)), np.round(n_rows * np.array(shares)).astype(int))]
@@ -176,9 +191,15 @@ def untrained(rbm):
     return clone(rbm).set_params(learning_rate=1e-12, max_iter=1)
 
 
+def parameters_of(rbm):
+    """All of an estimator's parameters, in one vector. A table model has no public ones."""
+    if isinstance(rbm, MixedRBM):
+        return to_flat(rbm._get_rbm())
+    return to_flat([rbm.components_, rbm.intercept_hidden_, rbm.intercept_visible_])
+
+
 def assert_same_model(first, second):
-    for name in ("components_", "intercept_hidden_", "intercept_visible_"):
-        np.testing.assert_array_equal(getattr(first, name), getattr(second, name))
+    np.testing.assert_array_equal(parameters_of(first), parameters_of(second))
 
 
 def two_modes(is_binary, share=0.3, n_hidden=14):

@@ -83,7 +83,7 @@ def test_far_rows_bad_input_and_pickles():
     ica = ICADensity(random_state=0).fit(X)
     assert -np.inf < ica.score(np.float32([[1e4, -1e4]])) < ica.score_samples(X).min()
     saved = pickle.dumps(ica)
-    assert b"sklearn_grbm._core" not in saved
+    assert saved.count(b"sklearn_grbm") == 1
     np.testing.assert_array_equal(pickle.loads(saved).score_samples(X), ica.score_samples(X))
     with pytest.raises(ValueError, match="overflows"):
         ica.score([[1.7e308, -1.7e308]])

@@ -1,4 +1,4 @@
-"""``whiten="learned"``, and the linear units that ``whiten="auto"`` adds."""
+"""``whiten="learned"``, and the linear units."""
 
 from dataclasses import replace
 
@@ -16,8 +16,8 @@ from sklearn.mixture import GaussianMixture
 from sklearn.preprocessing import scale
 
 from sklearn_grbm import GaussianBinaryRBM
-from sklearn_grbm._core import linear_units
 from sklearn_grbm._data.rows import Rows
+from sklearn_grbm._training.linear_units import with_linear_units
 from sklearn_grbm._training.training_set import TrainingSet
 from sklearn_grbm.analysis import separate_sources
 
@@ -124,8 +124,8 @@ def test_linear_units_keep_the_density_and_the_other_features(seed, n_visible, i
     covariance = np.atleast_2d(np.cov(X.T)) if is_full else None
     data = TrainingSet(Rows(X, np.arange(len(X))), 0 * mean, old.visible, covariance=covariance)
     if is_full:
-        old = replace(old, visible=replace(old.visible, decorrelation=np.eye(n_visible)))
-    new = linear_units._with_linear_units(old, data, n_visible)
+        old = replace(old, visible=old.visible.with_gaussian(decorrelation=np.eye(n_visible)))
+    new = with_linear_units(old, data, n_visible, 0)
     log_z = np.logaddexp.reduce(new.log_hidden_marginal(oracle.states(3 + n_visible)))
     change = -new.free_energy(X) - log_z - model.log_density(X)
     assert abs(change.mean()) < 0.002 * n_visible

@@ -13,7 +13,7 @@ from scipy import stats
 from scipy.special import logsumexp, softmax
 
 from sklearn_grbm import GaussianBinaryRBM, analysis, compare_with_fastica
-from sklearn_grbm._core.scales import ScaleMixture
+from sklearn_grbm._model.scales import starting_scales
 
 STUDENT = stats.multivariate_t(np.arange(8), np.eye(8) + 0.5, df=3)
 HEAVY = STUDENT.rvs(6000, random_state=0)
@@ -117,7 +117,7 @@ def test_the_starting_scales(seed, n_columns, n_scales, spread):
     rng = np.random.default_rng(seed)
     rows = rng.normal(size=(200, n_columns)) * np.exp(spread * rng.normal(size=(200, 1)))
     rows[: seed % 3] = 0
-    values, weights = ScaleMixture.for_rows(rows, n_scales)
+    values, weights = starting_scales(rows, n_scales)
     assert 1 in values and len(values) == n_scales and values[-1] > 9.99
     assert_allclose(np.diff(np.log(values)), np.log(values[1] / values[0]))
     assert weights.min() > 0 and weights.sum() == pytest.approx(1)
@@ -127,16 +127,17 @@ def test_the_starting_scales(seed, n_columns, n_scales, spread):
 def test_only_negligible_scales_are_skipped(seed, n_columns, n_scales):
     rng, model = np.random.default_rng(seed), random_gaussian(n_columns, 6, seed=seed)
     X = rng.normal(size=(20, n_columns)) * np.exp(rng.normal(size=(20, 1)))
-    scales = ScaleMixture.for_rows(X, n_scales)
-    joint = [-model.free_energy(X / scale) - n_columns * np.log(scale) for scale in scales.values]
-    expected = logsumexp(joint, axis=0, b=scales.weights[:, None])
-    assert_allclose(-replace(as_rbm(model), scales=scales).free_energy(X), expected, atol=1e-8)
+    scales, weights = starting_scales(X, n_scales)
+    joint = [-model.free_energy(X / scale) - n_columns * np.log(scale) for scale in scales]
+    expected = logsumexp(joint, axis=0, b=weights[:, None])
+    layer = (rbm := as_rbm(model)).visible.with_gaussian(scales=scales, scale_weights=weights)
+    assert_allclose(-replace(rbm, visible=layer).free_energy(X), expected, atol=1e-8)
 
 
 def test_the_scales_reach_nearly_flat_rows():
     rows = np.random.default_rng(0).normal(size=(1000, 100))
     rows[:20] *= 0.03
-    assert ScaleMixture.for_rows(rows, 40).values[0] < 0.03
+    assert starting_scales(rows, 40)[0][0] < 0.03
 
 
 def test_the_comparison_with_fastica_takes_scales():

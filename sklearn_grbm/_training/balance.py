@@ -7,7 +7,6 @@ does to log Z, so the likeliest tilt is a small convex problem.
 """
 
 import math
-import os
 from contextlib import suppress
 from dataclasses import replace
 
@@ -35,12 +34,14 @@ _MAX_TILTED_UNITS = 4096  # With more, their covariance matrix costs too much to
 _SMALL_TILT = 0.5  # In nats, as a deviation over the data: a step that needs no fresh particles.
 # A tilt's penalty is its variance over the data, times a strength. The leading principal
 # directions, in which clusters differ, are nearly free. The others would fit the particles' noise.
-_FREE_STRENGTH, _OTHER_STRENGTH = 0.02, float(os.environ.get("STRENGTH", 3))
+_FREE_STRENGTH, _OTHER_STRENGTH = 0.02, 3
 _MIN_VARIANCE = 0.01  # Of a hidden unit, so that one which the data never use is not free.
 # Effort is counted in steps of one chain. Rounds start small, as a gross error shows at once, and
 # each costs as much again for its scouting.
-_FIRST_EFFORT, _GROWTH = 5e4, float(os.environ.get("GROWTH", 1.3))
-_SETTLING_GAP = float(os.environ.get("GAP", 0.05))
+_FIRST_EFFORT, _GROWTH = 5e4, 1.3
+# A tilt cannot mend the shape of a mode that training starved of chains. So if over 5% of the mass
+# is misplaced, the model first *settles*: it trains on slowly, while chains jump between modes.
+_SETTLING_GAP, _RESTARTED_SHARE = 0.05, 0.1
 _SETTLING_SHARE, _MAX_SETTLING_UPDATES = 1 / 3, 2500
 _SETTLING_RATE, _SETTLING_GIBBS_STEPS = 0.3, 4
 
@@ -55,21 +56,18 @@ class _Tilts:
         self._rounds: list[tuple[np.ndarray, Particles, float]] = []
 
     def _annealer(self, rbm: RBM) -> Annealer:
-        return self._data.annealer(
-            self._plan.backend, rbm, N_MODES**2, next_seed(self._rng), _N_ROWS
-        )
+        seed = next_seed(self._rng)
+        return self._data.annealer(self._plan.backend, rbm, N_MODES**2, seed, _N_ROWS)
 
     def _values(self, n_rows: int) -> np.ndarray:
-        return np.vstack(
-            [*self._data.rows.sample(n_rows, self._rng).at_scale_one(self._rbm, self._rng)]
-        )
+        sample = self._data.rows.sample(n_rows, self._rng)
+        return np.vstack([*sample.at_scale_one(self._rbm, self._rng)])
 
     def anneal(self) -> Particles:
-        """Add a round under ``tilt``. Return all rounds' particles, as those of the untilted model."""
+        """Add a round under ``tilt``. Return all rounds' particles, for the untilted model."""
         effort = _FIRST_EFFORT * _GROWTH ** len(self._rounds)
-        new = anneal(
-            self._annealer(self._rbm.tilted(self.tilt)), Budget.covering(effort), self._rng
-        )
+        annealer = self._annealer(self._rbm.tilted(self.tilt))
+        new = anneal(annealer, Budget.covering(effort), self._rng)
         self._rounds.append((self.tilt, new.tilted(-self.tilt), effort))
         _, samples, efforts = zip(*self._rounds, strict=True)
         self.particles = merged(list(samples), np.array(efforts))
@@ -88,14 +86,6 @@ class _Tilts:
             step = fit_tilt(self.particles.tilted(self.tilt).log_weights, offsets, strength)
             is_spent = sum(effort + _FIRST_EFFORT for *_, effort in self._rounds) > budget
             is_small = np.linalg.norm(step) < _SMALL_TILT
-            if os.environ.get("V"):
-                print(
-                    len(self._rounds),
-                    budget,
-                    np.linalg.norm(step),
-                    self.particles.tilted(self.tilt).ess,
-                    self.particles.tilted(self.tilt + whitener @ step).ess,
-                )
             if is_spent and not is_small:
                 break
             self.tilt = self.tilt + whitener @ step
@@ -123,7 +113,7 @@ def _settled(
     plan: Plan, data: TrainingSet, state: TrainingState, n_updates: int, particles: Particles
 ) -> TrainingState:
     chains = np.array(state.chains)
-    n_restarted = math.ceil(0.1 * len(chains))
+    n_restarted = math.ceil(_RESTARTED_SHARE * len(chains))
     chains[:n_restarted] = particles.hidden[systematic_sample(particles.weights, n_restarted, 0.5)]
     start = replace(state, rbm=state.result, chains=chains, average=None)
     n_updates = math.ceil(min(_SETTLING_SHARE * n_updates, _MAX_SETTLING_UPDATES))
@@ -156,11 +146,9 @@ def balanced(plan: Plan, data: TrainingSet, run: Run, start: TrainingState) -> R
             budget = min(budget, max(training / 2, CHEAP_BUDGET / step_cost))
         if max(budget, CHEAP_BUDGET / step_cost) < 2 * _FIRST_EFFORT or chains_mix(tilts.annealer):
             return run
-        particles = tilts.anneal()
+        particles, in_data = tilts.anneal(), tilts.annealer.summary.hidden_states
         if state.chains is not None:  # An exact gradient leaves nothing to mend, only to report.
-            gap = share_gap(
-                particles.hidden, particles.weights, tilts.annealer.summary.hidden_states, _N_ROWS
-            )
+            gap = share_gap(particles.hidden, particles.weights, in_data, _N_ROWS)
             if gap.proven > _SETTLING_GAP:
                 with suppress(DivergenceError):
                     state = _settled(plan, data, state, n_updates, particles)

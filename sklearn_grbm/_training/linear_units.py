@@ -29,18 +29,21 @@ def _regression(inputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
 
 
 def _filters(values: np.ndarray, features: np.ndarray, n_units: int, *, mix: bool) -> np.ndarray:
-    """Return those (n_visible, n_units) for the directions that the features lack most.
+    """Return those (n_visible, n_units) that whiten the directions which the features lack most.
 
     Diagonal noise can cancel only filters that do not ``mix`` columns.
     """
-    residuals = values - features @ _regression(features, values)
-    lacking = residuals.T @ residuals
-    variances, directions = np.linalg.eigh(lacking if mix else np.diag(lacking.diagonal()))
+
+    def spectrum(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        covariance = points.T @ points / len(points)
+        return np.linalg.eigh(covariance if mix else np.diag(covariance.diagonal()))
+
+    lacking, directions = spectrum(values - features @ _regression(features, values))
     # Where empty directions leave fewer than there are units, the directions are used again.
-    order = np.resize(np.argsort(-variances), n_units)
-    directions = directions[:, order] if len(variances) else np.empty((0, n_units))
-    stds = np.sqrt(np.maximum((values @ directions).var(axis=0), _MIN_VARIANCE))
-    return _GAIN * directions / stds
+    order = np.resize(np.argsort(-lacking), n_units)
+    directions = directions[:, order] if len(lacking) else np.empty((0, n_units))
+    variances, axes = spectrum(values @ directions)
+    return _GAIN * directions @ (axes / np.sqrt(np.maximum(variances, _MIN_VARIANCE))) @ axes.T
 
 
 def with_linear_units(rbm: RBM, data: TrainingSet, n_units: int, seed: int) -> RBM:

@@ -40,6 +40,7 @@ _MAX_FULL_COLUMNS, _MIN_ZCA_ROWS_PER_COLUMN = 1024, 50
 # A unit that is seldom on learns from few rows, and slowly. With fewer rows than this, its weights
 # overfit them. With fewer units or updates, too little of the model comes into use.
 _MIN_SPARSE_ROWS_PER_COLUMN, _MIN_SPARSE_UNITS, _MIN_SPARSE_UPDATES = 10, 50, 1000
+_MAX_NARROW_COLUMNS = 48
 _MIN_TRAINED_UNITS = 16  # A small model needs each of its units.
 _MAX_DIRECTIONS_PER_UNIT = 3  # Wider rows cannot pass through the units, and need them all.
 
@@ -142,8 +143,10 @@ def _whiten(p: Plan, data: Profile) -> str | None:
 
 
 def _max_iter(p: Plan, data: Profile) -> int:
-    # Scales leave the units less to learn, and make an update cost more.
-    effort = 0.5 if p.n_scales > 1 and data.layer.n_normal else 1
+    # Scales leave the units less to learn. So does the learned noise of wide rows, which in a long
+    # run takes over what the features hold.
+    is_wide = p.whiten == "learned" and data.layer.n_normal > _MAX_NARROW_COLUMNS
+    effort = 0.5 if is_wide or (p.n_scales > 1 and data.layer.n_normal) else 1
     n_epochs, n_batches = effort * _USUAL_EPOCHS, _n_batches(p, data.n_effective_rows)
     n_updates = max(n_epochs * min(n_batches, _LARGE_N_BATCHES), effort * _USUAL_UPDATES)
     return math.ceil(min(n_updates, _MAX_EPOCHS * n_batches) / _n_batches(p, data.rows.shape[0]))
@@ -197,8 +200,10 @@ def _n_linear_units(p: Plan, data: Profile) -> int:
         return 0
     # White rows leave only their sources to learn, and each of those needs a pair of units.
     n_trained = 2 * n_directions if p.whiten == "zca" or p.init == "ica" else 0
-    most = min(p.n_components // 2, p.n_components - max(n_trained, _MIN_TRAINED_UNITS))
-    return max(min(n_directions, most), 0)
+    # Wide rows and tables need most units for their density, so they keep only the main directions.
+    keeps_all = data.kind == "gaussian" and n_directions <= _MAX_NARROW_COLUMNS
+    n_useful = n_directions if keeps_all else min(n_directions, p.n_components // 4)
+    return max(min(n_useful, p.n_components - max(n_trained, _MIN_TRAINED_UNITS)), 0)
 
 
 def _parametrization(p: Plan, data: Profile) -> str:

@@ -51,9 +51,8 @@ def test_linear_primitives(n_rows, width):
     CPU.temper(left, tall, right, other_wide, other_tall, out)
     assert_allclose(out, u[:, None] * A + B + v[:, None] * (t - B), **close)
     out[...] = left
-    CPU.scale_columns(out, wide)
     CPU.add_bias(out, other_wide)
-    assert_allclose(out, A * s + t, **close)
+    assert_allclose(out, A + t, **close)
     CPU.add_and_project(left, right, tall, wide, first, other_tall, second)
     assert_allclose([first, second], [u @ B, ((A + B) ** 2 - A**2).sum(axis=0)], **close)
     assert_allclose(other_tall, B @ s, **close)

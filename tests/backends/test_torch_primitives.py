@@ -54,7 +54,6 @@ def cases(n, k, scale=1.0):
         ("column_dots", normal(n, k), normal(n, k)),
         ("column_moments", normal(k, n), normal(k), normal(n), normal(n)),
         ("scale_rows", normal(k, n), normal(k), normal(n)),
-        ("scale_columns", normal(n, k), normal(k)),
         ("add_bias", normal(n, k), normal(k)),
         ("lerp", normal(k), normal(k), 0.3),
         ("add_and_project", *projected),

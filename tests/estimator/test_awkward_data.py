@@ -17,8 +17,8 @@ from sklearn.exceptions import NotFittedError
 
 from sklearn_grbm import GaussianBinaryRBM, ICADensity, MixedRBM, Whitener, _ica, _whitening
 from sklearn_grbm._data.discrete import two_valued
-from sklearn_grbm._model.gaussian import SIGMA_FLOOR
 from sklearn_grbm._estimator.weights import merged_copies
+from sklearn_grbm._model.gaussian import SIGMA_FLOOR
 
 L = np.random.default_rng(0).laplace(size=(2000, 5))
 MODELS = {

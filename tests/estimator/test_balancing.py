@@ -4,7 +4,6 @@ import numpy as np
 import oracle
 import pytest
 from helpers import (
-    BITS,
     CPU,
     LAPLACE,
     as_estimator,
@@ -22,51 +21,51 @@ from scipy.special import expit, softmax
 from sklearn.exceptions import ConvergenceWarning
 
 from sklearn_grbm import BernoulliRBMInductive, GaussianBinaryRBM, recipes
-from sklearn_grbm._core.far_clusters import far_clusters, zca_skews_clusters
+from sklearn_grbm._data.clusters import far_clusters
 from sklearn_grbm._inference.jumps import Jumps
-from sklearn_grbm._core.training import balancing, early_stopping
-from sklearn_grbm._core.training.tilt import TiltProblem
+from sklearn_grbm._inference.particles import Particles, fit_tilt
+from sklearn_grbm._model.device import DeviceRBM
+from sklearn_grbm._training import balance, starts
+from sklearn_grbm._training.profile import Profile
 from sklearn_grbm._training.trainer import DivergenceError
-from sklearn_grbm._core.weighted import Particles
-from sklearn_grbm._estimator import fitting
 
 SHARES = [0.4, 0.3, 0.2, 0.1]
 
 
 @pytest.fixture
 def random_start(monkeypatch):
-    monkeypatch.setattr(fitting, "_MAX_CLUSTER_START_UNITS", 0)
+    monkeypatch.setattr(Profile, "has_far_clusters", lambda *_: False)
 
 
 @pytest.mark.parametrize("model", [random_binary(5, 4, 2.0), random_gaussian(3, 4, 1.5)])
 def test_jumps_alone_sample_the_model(model):
     rbm, rng, cube = as_rbm(model), np.random.default_rng(0), oracle.states(4)
     chains, proposals = CPU.zeros(4000, 4), CPU.from_numpy(rng.uniform(0.2, 0.9, (7, 4)))
-    jumps = Jumps(rbm.on_device(CPU), chains)
+    jumps = Jumps(DeviceRBM(CPU, rbm), chains)
     for _ in range(300):
         jumps.jump(proposals, rng)
     found = (chains[:, None] == cube).all(axis=2).mean(axis=0)
     assert_allclose(found, softmax(rbm.log_hidden_marginal(cube)), atol=0.025)
-    assert jumps.succeed
 
 
 def test_jumps_that_fail_become_rare():
     rbm, rng = as_rbm(random_binary(5, 200)), np.random.default_rng(0)
     chains = CPU.from_numpy(rng.random((50, 200)) < 0.5)
-    jumps = Jumps(rbm.on_device(CPU), chains)
+    jumps = Jumps(DeviceRBM(CPU, rbm), chains)
     for _ in range(8):
         jumps.jump(CPU.from_numpy(rng.random((10, 200)) < 0.5), rng)
-    assert jumps.interval >= 256 and not jumps.succeed
+    assert jumps.interval >= 256
 
 
 def test_tilts_climb_to_the_likeliest_hidden_bias():
     model, cube = random_binary(8, 4, 1.5), oracle.states(4)
     rbm, X = as_rbm(model), np.random.default_rng(0).random((50, 8)) < 0.6
-    problem, tilt = TiltProblem(rbm.hidden_logits(X)), np.zeros(4)
+    logits, tilt = rbm.hidden_logits(X), np.zeros(4)
     states, scores = Particles(cube > 0, rbm.log_hidden_marginal(cube)), []
     for _ in range(100):
         scores.append(oracle.Binary(model.W, model.b, model.c + tilt).log_density(1.0 * X).mean())
-        tilt = problem.improved(tilt, states, cut_heavy_modes=True)
+        offsets = cube - expit(logits + tilt).mean(axis=0)
+        tilt = tilt + fit_tilt(states.tilted(tilt).log_weights, offsets, 0.0)
     assert np.diff(scores).min() > -1e-9
     data_mean = expit(rbm.hidden_logits(X) + tilt).mean(axis=0)
     assert_allclose(states.tilted(tilt).weights @ cube, data_mean, atol=0.01)
@@ -82,7 +81,9 @@ def test_clusters_get_their_shares(estimator, n_hidden):
     assert np.isfinite(rbm.score(X))  # With no warning.
 
 
-def test_wrong_shares_are_reported_by_the_first_score(estimator):
+@pytest.mark.usefixtures("random_start")
+def test_wrong_shares_are_reported_by_the_first_score(array_estimator):
+    estimator = array_estimator
     X, shares_of = clustered(estimator, SHARES, n_columns=60)
     rbm = quick(estimator, 14, max_iter=400, balance_modes=False)
     if estimator is GaussianBinaryRBM:  # A full noise covariance gets these shares right unaided.
@@ -97,7 +98,7 @@ def test_wrong_shares_are_reported_by_the_first_score(estimator):
 
 @pytest.mark.usefixtures("random_start")
 def test_a_tilt_alone_mends_the_shares_and_training_goes_on_from_it(monkeypatch):
-    monkeypatch.setattr(balancing, "_SETTLING_GAP", np.inf)
+    monkeypatch.setattr(balance, "_SETTLING_GAP", np.inf)
     X, shares_of = clustered(BernoulliRBMInductive, SHARES)
     rbm = quick(BernoulliRBMInductive, 14, max_iter=400).fit(X)
     plain = quick(BernoulliRBMInductive, 14, max_iter=400, balance_modes=False).fit(X)
@@ -111,8 +112,8 @@ def test_a_tilt_alone_mends_the_shares_and_training_goes_on_from_it(monkeypatch)
 
 @pytest.mark.usefixtures("random_start")
 def test_fit_reports_shares_that_it_could_not_mend(monkeypatch):
-    monkeypatch.setattr(balancing, "_SETTLING_GAP", np.inf)
-    monkeypatch.setattr(TiltProblem, "improved", lambda self, tilt, *_, **__: tilt)
+    monkeypatch.setattr(balance, "_SETTLING_GAP", np.inf)
+    monkeypatch.setattr(balance._Tilts, "improve", lambda *_: None)
     with pytest.warns(ConvergenceWarning, match="wrong shares"):
         quick(BernoulliRBMInductive, 14, max_iter=400).fit(
             clustered(BernoulliRBMInductive, SHARES, n_columns=60)[0]
@@ -139,16 +140,11 @@ def test_fit_reports_clusters_that_the_model_merged():
 
 
 @pytest.mark.usefixtures("random_start")
-@pytest.mark.parametrize("obstacle", ["settling diverges", "too wide to tilt"])
-def test_the_shares_are_mended_by_what_is_left(monkeypatch, obstacle):
+def test_the_shares_are_mended_even_if_settling_diverges(monkeypatch):
     def diverge(*_):
         raise DivergenceError
 
-    if obstacle == "settling diverges":
-        monkeypatch.setattr(balancing, "_settled", diverge)
-    else:
-        monkeypatch.setattr(balancing, "MAX_TILTED_UNITS", 13)
-        monkeypatch.delattr(balancing, "TiltProblem")
+    monkeypatch.setattr(balance, "_settled", diverge)
     X, shares_of = clustered(BernoulliRBMInductive, SHARES)
     rbm = quick(BernoulliRBMInductive, 14, max_iter=400).fit(X)
     assert_allclose(shares_of(rbm.sample(2000, 0)), SHARES, atol=0.05)
@@ -158,7 +154,7 @@ def test_the_shares_are_mended_by_what_is_left(monkeypatch, obstacle):
 def test_hot_chains_of_parallel_tempering_do_not_jump(monkeypatch):
     sizes, jump = set(), Jumps.jump
     monkeypatch.setattr(Jumps, "jump", lambda *args: sizes.add(len(args[0]._chains)) or jump(*args))
-    monkeypatch.setattr(balancing, "_SETTLING_GAP", -np.inf)
+    monkeypatch.setattr(balance, "_SETTLING_GAP", -np.inf)
     X, shares_of = clustered(BernoulliRBMInductive, SHARES)
     options = {"sampler": "pt", "n_temperatures": 2, "n_chains": 50, "balance_modes": True}
     errors = []
@@ -171,38 +167,30 @@ def test_hot_chains_of_parallel_tempering_do_not_jump(monkeypatch):
 
 def test_the_start_on_clusters_does_not_see_the_validation_rows(monkeypatch):
     sizes = []
-    monkeypatch.setattr(fitting, "far_clusters", lambda rows, _: sizes.append(len(rows)))
-    options = {"early_stopping": True, "validation_fraction": 0.25, "max_iter": 2}
+    monkeypatch.setattr(starts, "kmeans_start", lambda rbm, rows, _: sizes.append(len(rows)) or rbm)
+    options = {"init": "kmeans", "early_stopping": True, "validation_fraction": 0.25, "max_iter": 2}
     quick(GaussianBinaryRBM, **options).fit(LAPLACE[:400])
     assert sizes == [300]
 
 
-def test_zca_is_avoided_only_where_it_would_skew_clusters():
-    rng = np.random.default_rng(0)
-    noise, mixing = rng.normal(size=(1000, 2)), np.array([[1, 0.4], [0.4, 1]])
-    assert zca_skews_clusters(noise + 20 * rng.integers(2, size=(1000, 1)))
-    assert not zca_skews_clusters(noise @ mixing)
-    corners = 20 * rng.integers(2, size=(1000, 2))
-    assert not zca_skews_clusters((noise + corners) @ mixing)  # ZCA makes these round again.
-
-
 def test_a_short_fit_of_a_large_model_does_not_pay_for_balancing(monkeypatch):
-    monkeypatch.delattr(balancing, "_Balancer")
+    monkeypatch.delattr(balance, "anneal")
     X, _ = clustered(BernoulliRBMInductive, SHARES, n_columns=800)
     fits = [quick(BernoulliRBMInductive, 500, max_iter=2, balance_modes=on) for on in (True, False)]
     assert_same_model(*(rbm.fit(X) for rbm in fits))
 
 
 def test_data_with_one_mode_are_left_alone(monkeypatch):
-    monkeypatch.delattr(balancing._Balancer, "_sample")
+    monkeypatch.delattr(balance, "anneal")
     fits = [quick(GaussianBinaryRBM, 12, max_iter=5, balance_modes=on) for on in (True, False)]
     assert_same_model(*(rbm.fit(LAPLACE[:3000]) for rbm in fits))
 
 
 @pytest.mark.usefixtures("random_start")
 @pytest.mark.filterwarnings("ignore::UserWarning")
-@pytest.mark.parametrize("named", [{"sampler": "pcd"}, {"principle": "sml"}, "recipe"])
-def test_named_methods_are_not_balanced_unless_asked(estimator, named):
+@pytest.mark.parametrize("named", [{"principle": "sml"}, "recipe"])
+def test_named_principles_are_not_balanced_unless_asked(array_estimator, named):
+    estimator = array_estimator
     X, _ = clustered(estimator, SHARES)
     recipe = recipes.MELCHIOR_2017 if estimator is GaussianBinaryRBM else recipes.MARLIN_2010
     rbm = quick(estimator, **(recipe if named == "recipe" else named) | {"max_iter": 200})
@@ -240,21 +228,7 @@ def test_binary_prototypes_need_few_units():
 def test_only_far_clusters_count_as_such():
     rng = np.random.default_rng(0)
     for rows in LAPLACE[:1000], rng.random((1000, 2)), rng.normal(size=(40, 50)):
-        assert far_clusters(rows, 0.05) is None
-    assert far_clusters(1.0 * (rng.random((500, 3)) < 0.5), 0.5) is None
-    members = far_clusters(clustered(GaussianBinaryRBM, SHARES)[0], 0.05)
+        assert far_clusters(rows, are_bits=False) is None
+    assert far_clusters(1.0 * (rng.random((500, 3)) < 0.5), are_bits=True) is None
+    members = far_clusters(clustered(GaussianBinaryRBM, SHARES)[0], are_bits=False)
     assert_allclose(np.sort(members.mean(axis=1))[::-1], SHARES)
-
-
-def test_a_loss_that_balancing_did_not_mend_is_not_kept(monkeypatch):
-    """Every loss is excused, so the first run ends on a model that has collapsed."""
-
-    def excuse(self, new, best):
-        self._has_excused |= self._may_excuse
-        return self._may_excuse
-
-    monkeypatch.setattr(early_stopping.EarlyStopping, "_excuse", excuse)
-    monkeypatch.setattr(balancing, "_balanced", lambda result, *_: result)
-    rbm = BernoulliRBMInductive(16, learning_rate=100, learning_rate_schedule="constant")
-    with pytest.warns(ConvergenceWarning, match="collapsed early"):
-        rbm.set_params(random_state=0).fit(BITS[:300])

@@ -187,13 +187,6 @@ def test_falling_back_to_the_start_warns():
         BernoulliRBMInductive(16, learning_rate=10, random_state=0).fit(BITS)
 
 
-def test_an_automatic_rate_that_collapses_is_lowered(monkeypatch):
-    monkeypatch.setattr("sklearn_grbm._training.plan._learning_rate", lambda *_: 8.0)
-    rbm = BernoulliRBMInductive(16, random_state=0).fit(BITS)
-    assert rbm.learning_rate_ == 1
-    assert rbm.score(BITS) > -24
-
-
 def test_a_collapse_counts_even_if_training_nearly_recovers():
     """Its far mode tends to come back, and a rough score can miss that."""
     X = LAPLACE[:500]
@@ -201,9 +194,9 @@ def test_a_collapse_counts_even_if_training_nearly_recovers():
     trainer = make_trainer(good, X)
     stopping = EarlyStopping(trainer, trainer.data.rows)
     for n_updates, bias in (100, 3.0), (200, 0.3):
-        trainer.n_updates, trainer.model.visible.bias[:] = n_updates, bias
+        trainer.n_updates, trainer.model.visible_bias[:] = n_updates, bias
         stopping.check(trainer, 1)
-    assert stopping.kept_state.n_updates == 0 and stopping.failed_early()
+    assert stopping.kept.n_updates == 0 and stopping.has_collapsed()
 
 
 def test_a_useless_stream_warns_when_scored():

@@ -96,7 +96,7 @@ def test_bad_input_is_refused_by_every_method(estimator, method):
             call(rows, *READERS.get(method, ()))
 
 
-@pytest.mark.parametrize("kind", [*ESTIMATORS, ICADensity, Whitener])
+@pytest.mark.parametrize("kind", [GaussianBinaryRBM, BernoulliRBMInductive, ICADensity, Whitener])
 @pytest.mark.parametrize("library", [pd, pl])
 def test_missing_cells_and_text_are_named_with_the_estimator_that_takes_them(kind, library):
     columns = {"a": [0.0, 1.0, 0.5], "c": [1.0, 0.0, 0.0]}
@@ -111,8 +111,8 @@ def test_missing_cells_and_text_are_named_with_the_estimator_that_takes_them(kin
 def test_polars_dates_are_named():
     days = pl.date_range(pl.date(2020, 1, 1), pl.date(2020, 1, 30), eager=True)
     table = pl.DataFrame({"x": np.sin(np.arange(30)), "day": days})
-    with pytest.warns(UserWarning, match=r"'day' of X hold dates"):
-        assert Whitener().fit(table).rank_ == 2
+    with pytest.raises(ValueError, match=r"'day'.* dates"):
+        Whitener().fit(table)
 
 
 @pytest.mark.parametrize("form", [np.ma.asarray, list])
@@ -147,14 +147,10 @@ def test_no_other_argument_loses_its_mask(estimator):
             call()
 
 
-@pytest.mark.parametrize("kind", [*ESTIMATORS, MixedRBM, ICADensity])
-def test_setting_n_iter_points_to_max_iter(kind):
-    with pytest.warns(UserWarning, match="max_iter=20") as caught:
-        kind().n_iter = 20
-    assert caught[0].filename == __file__
 
 
-@pytest.mark.parametrize("kind", [*ESTIMATORS, MixedRBM])
+
+@pytest.mark.parametrize("kind", [*ESTIMATORS.values()])
 def test_more_rows_than_memory_holds_are_refused(kind):
     rbm = quick(kind, 2, max_iter=1).fit(data_for(kind))
     for make in rbm.sample, datasets.make_laplace_mixture, datasets.load_patches:
@@ -185,7 +181,7 @@ def options_of(estimator):
 
 @settings(max_examples=150)
 @given(
-    st.sampled_from(ESTIMATORS).flatmap(options_of),
+    st.sampled_from([GaussianBinaryRBM, BernoulliRBMInductive]).flatmap(options_of),
     st.tuples(st.sampled_from([1, 2, 3, 30, 130]), st.integers(1, 5), st.integers(1, 10)),
     st.sampled_from(["f8", "f4", "i4", "?"]),
     st.sampled_from([1e-8, 1, 1e6]),

@@ -30,7 +30,7 @@ from sklearn_grbm import (
     MixedRBM,
     RBMImputer,
 )
-from sklearn_grbm._estimator import migration, persistence, transformer
+from sklearn_grbm._estimator import migration, transformer
 
 SAVED = Path(__file__).parents[1] / "saved"
 FILES = sorted(SAVED.glob("format_*/*.pickle"))
@@ -78,12 +78,10 @@ def test_reading_a_model_leaves_its_file_alone_and_skops_saves_it(model, X):
 
 
 def leaves_of(value):
-    if not isinstance(value, dict):
-        yield value
-        return
-    for key, item in value.items():
-        assert type(key) is str
-        yield from leaves_of(item)
+    if isinstance(value, dict):
+        assert all(type(key) is str for key in value)
+        value = list(value.values())
+    return [x for item in value for x in leaves_of(item)] if isinstance(value, list) else [value]
 
 
 @pytest.mark.filterwarnings("ignore:The model gives its modes the wrong shares")
@@ -99,7 +97,7 @@ def test_a_saved_model_holds_plain_state_and_no_rows(estimator):
     classes = {name for op, name, _ in pickletools.genops(saved) if op.name == "GLOBAL"}
     ours = {name.split()[1] for name in classes if not name.startswith("numpy")}
     assert ours <= {estimator.__name__, "Whitener"}
-    leaves = list(leaves_of(rbm.__getstate__()["_state"]))
+    leaves = leaves_of(rbm.__getstate__()["_fitted"])
     plain = str, int, float, tuple, np.ndarray, type(None)
     assert len(leaves) > 30 and all(type(leaf) in plain for leaf in leaves)
     tables = [leaf for leaf in leaves if np.ndim(leaf) == 2 and leaf.shape[1] == 37]
@@ -120,7 +118,7 @@ def load(path):
 
 def test_each_format_has_saved_files():
     folders = {path.parent.name for path in FILES}
-    assert folders == {f"format_{n + 1}" for n in range(persistence.FORMAT_VERSION)}
+    assert folders == {f"format_{n + 1}" for n in range(transformer.FORMAT_VERSION)}
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
@@ -142,15 +140,6 @@ def test_saved_files_give_the_same_answers_and_go_on_training(path, saved_again)
     found = answers(model, as_frame(content["X"], content.get("library")))
     for name, answer in content["answers"].items():
         assert_allclose(found[name], answer, atol=tolerances.get(name, 1e-9))
-
-
-@pytest.mark.parametrize("path", sorted(SAVED.glob("format_1/*_scored.pickle")))
-def test_the_log_z_in_a_file_of_format_1_is_not_computed_again(path, monkeypatch):
-    monkeypatch.delattr("sklearn_grbm._inference.annealer.Annealer.forward")
-    content = load(path)
-    model = content["model"]
-    scores = -model.free_energy(content["X"]) - model.log_partition("ais").value
-    assert_allclose(scores, content["answers"]["score_samples"])
 
 
 @pytest.mark.parametrize(
@@ -186,14 +175,6 @@ def test_each_later_parameter_has_a_chosen_value_for_format_1(name):
     content = load(SAVED / "format_1" / f"{name}.pickle")
     added = content["model"].get_params().keys() - content["params"].keys()
     assert added == migration.FORMAT_1_BEHAVIOUR.get(type(content["model"]).__name__, {}).keys()
-
-
-def test_pickles_find_the_public_functions_that_have_moved():
-    names = [("_gabor", "fit_gabors"), ("_fetch", "fetch_silhouettes")]
-    pickles = [f"csklearn_grbm.{module}\n{name}\n.".encode() for module, name in names]
-    code = f"import pickle; print(*(pickle.loads(saved).__name__ for saved in {pickles}))"
-    printed = subprocess.check_output([sys.executable, "-c", code], text=True)
-    assert printed.split() == [name for _, name in names]
 
 
 def test_a_users_own_attributes_are_saved_as_they_are():

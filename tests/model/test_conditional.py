@@ -14,13 +14,13 @@ from scipy import stats
 from scipy.special import softmax
 
 from sklearn_grbm import GaussianBinaryRBM
-from sklearn_grbm._core import conditional
+from sklearn_grbm._inference.condition import posterior
 
 
 @pytest.fixture(params=["enumerated", "chains"])
 def tolerance(request, monkeypatch):
     if request.param == "chains":
-        monkeypatch.setattr(conditional, "MAX_ENUMERATED_UNITS", 0)
+        monkeypatch.setattr(posterior, "MAX_ENUMERATED_UNITS", 0)
     return 0.04 if request.param == "chains" else 1e-8
 
 
@@ -63,3 +63,24 @@ def test_impute_recovers_a_duplicated_column():
     X = data_for(GaussianBinaryRBM, 300, 3)
     rbm = quick(GaussianBinaryRBM, whiten="zca").fit(np.c_[X, 2 * X[:, 0]])
     assert_allclose(rbm.impute(np.c_[X[:5], np.full(5, np.nan)])[:, 3], 2 * X[:5, 0], atol=1e-3)
+
+
+def test_draws_given_bits_follow_bayes_rule(tolerance):
+    model, cube = random_binary(5, 4), oracle.states(5)
+    agrees = (cube[:, 0] == 1) & (cube[:, 3] == 0)
+    drawn = as_estimator(model).sample(4000, 0, given={0: 1, -2: 0})
+    counts = (drawn[:, None] == cube[agrees]).all(axis=2).sum(axis=0)
+    assert stats.chisquare(counts, 4000 * softmax(model.log_density(cube[agrees]))).pvalue > 1e-3
+
+
+@pytest.mark.parametrize("params", [{"whiten": "zca"}, {"whiten": "learned", "n_scales": 3}])
+def test_drawn_numbers_follow_the_conditional_density(params, tolerance):
+    X = data_for(GaussianBinaryRBM, 400, 2) @ [[1, 0.3], [0, 0.6]] + 3
+    rbm, axis = (
+        quick(GaussianBinaryRBM, 5, max_iter=100, **params).fit(X),
+        np.linspace(-30, 30, 6001),
+    )
+    cumulative = softmax(rbm.score_samples(np.c_[axis, 0 * axis + 2])).cumsum()
+    drawn = rbm.impute(np.tile([np.nan, 2.0], (2000, 1)), draw=True, random_state=0)
+    assert (drawn[:, 1] == 2).all()
+    assert stats.kstest(np.interp(drawn[:, 0], axis, cumulative), "uniform").pvalue > 1e-3

@@ -13,14 +13,14 @@ from sklearn_grbm._data import moments, rows
 
 @pytest.mark.filterwarnings("ignore:sigma stopped")
 @pytest.mark.parametrize("storage", ["sparse", "memmap"])
-def test_large_input_is_read_a_little_at_a_time(estimator, storage, tmp_path, monkeypatch):
-    X = np.maximum(data_for(estimator, 5000, 30), 0).astype(np.float32)
+def test_large_input_is_read_a_little_at_a_time(array_estimator, storage, tmp_path, monkeypatch):
+    X = np.maximum(data_for(array_estimator, 5000, 30), 0).astype(np.float32)
     np.save(tmp_path / "X.npy", X)
     stored = sparse.csr_array(X) if storage == "sparse" else np.load(tmp_path / "X.npy", "r")
-    expected, sizes, dense = quick(estimator, max_iter=1).fit(X), [], rows.dense
+    expected, sizes, dense = quick(array_estimator, max_iter=1).fit(X), [], rows.dense
     monkeypatch.setattr(rows, "dense", lambda block: sizes.append(block.shape[0]) or dense(block))
     assert rows.Rows.of(stored, lambda block: block).matrix is stored
-    rbm = quick(estimator, max_iter=1).fit(stored)
+    rbm = quick(array_estimator, max_iter=1).fit(stored)
     assert rbm.score(stored) == pytest.approx(expected.score(X))
     assert_allclose(rbm.transform(stored), expected.transform(X), atol=1e-5)
     assert 0 < max(sizes) <= 1024
@@ -48,7 +48,7 @@ def test_a_whitening_that_is_large_on_both_sides_is_refused(monkeypatch):
 @pytest.mark.parametrize("n_columns", [4, 29, 31, 80])
 def test_the_root_of_any_shape_gives_the_covariance(n_columns, n_chunks):
     X = np.random.default_rng(0).normal(size=(30, n_columns)) + 5
-    root = moments.Moments.of(np.array_split(X, n_chunks), n_columns, full=True).root
+    root = moments.Moments.empty(n_columns, full=True).updated(np.array_split(X, n_chunks)).root
     assert len(root) <= min(n_columns, 30 + n_chunks)
     assert_allclose(root.T @ root / 30, np.cov(X.T, bias=True), atol=1e-12)
 

@@ -9,6 +9,7 @@ from types import ModuleType
 
 import numpy as np
 import oracle
+import pandas as pd
 import pytest
 from helpers import (
     BINARY_ROWS,
@@ -16,21 +17,25 @@ from helpers import (
     gradient_of,
     make_trainer,
     numerical_gradient,
+    quick,
     random_binary,
     to_flat,
+    with_holes,
 )
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
-from scipy.special import comb, logsumexp
+from scipy.special import comb, logsumexp, softmax
 from sklearn.datasets import load_digits
 
-from sklearn_grbm._training.trainer import PRINCIPLES
+from sklearn_grbm import MixedRBM
+from sklearn_grbm._model.layer import Layer
 from sklearn_grbm._model.rbm import RBM
 from sklearn_grbm._training.samplers import SAMPLERS
-from sklearn_grbm._estimator.persistence import SAVED_TYPES
+from sklearn_grbm._training.trainer import PRINCIPLES
 
 COUNTS = load_digits().data[:, [20, 28, 36]]
 ALL_COUNTS = np.array(list(itertools.product(np.arange(17.0), repeat=3)))
+ALL_ARE_COUNTS = {"column_types": dict.fromkeys(range(3), "count")}
 
 
 @pytest.fixture
@@ -40,7 +45,6 @@ def page(monkeypatch):
     monkeypatch.setitem(sys.modules, module.__name__, module)
     text = (Path(__file__).parents[2] / "docs" / "architecture.md").read_text()
     exec("\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL)), vars(module))
-    monkeypatch.setitem(SAVED_TYPES, module.BinomialUnits, "binomial_units")
     monkeypatch.setitem(SAMPLERS, "restarting", module.RestartingChains)
     monkeypatch.setitem(PRINCIPLES, "metropolis", module.MetropolisLoss)
     return module
@@ -57,7 +61,7 @@ def log_probability(W, b, c, rows):
 
 def test_the_new_units_have_the_right_gradient(page):
     model = random_binary(3, 2, 0.2)
-    rbm = RBM(page.BinomialUnits(model.b, np.empty(0), 16), model.W, model.c)
+    rbm = RBM(Layer.of(page.BinomialUnits(model.b)), model.W, model.c)
     expected = numerical_gradient(
         lambda m: log_probability(m.W, m.b, m.c, COUNTS[:9]).mean(), model
     )
@@ -67,17 +71,17 @@ def test_the_new_units_have_the_right_gradient(page):
 @pytest.mark.filterwarnings("ignore:The model gives its modes the wrong shares")
 @pytest.mark.parametrize("sampler", ["cd", "pcd", "pt", "exact"])
 def test_the_new_units_learn_with_each_sampler(page, sampler):
-    rbm = page.BinomialRBM(6, sampler=sampler, max_iter=40, random_state=0).fit(COUNTS)
-    scores = rbm.score_samples(COUNTS)
-    parameters = rbm.components_.T, rbm.intercept_visible_, rbm.intercept_hidden_
+    rbm = quick(MixedRBM, 6, sampler=sampler, max_iter=40, **ALL_ARE_COUNTS).fit(COUNTS)
+    scores, model = rbm.score_samples(COUNTS), rbm._get_rbm()
+    parameters = model.weights, model.visible.bias, model.hidden_bias
     assert_allclose(scores, log_probability(*parameters, COUNTS))
     independent = stats.binom(16, COUNTS.mean(axis=0) / 16).logpmf(COUNTS).sum(axis=1)
     assert scores.mean() > independent.mean() + 5
 
 
 def test_the_new_units_anneal_sample_and_pickle(page):
-    rbm = page.BinomialRBM(4, partition="ais", ais_steps=200, ais_chains=1000, max_iter=10)
-    rbm.set_params(random_state=0).fit(COUNTS)
+    rbm = quick(MixedRBM, 4, partition="ais", ais_steps=200, ais_chains=1000, max_iter=10)
+    rbm.set_params(**ALL_ARE_COUNTS).fit(COUNTS)
     estimate = rbm.log_partition()
     assert abs(estimate.value - rbm.log_partition("exact").value) < 3.5 * estimate.stderr < 0.2
     mean = np.exp(rbm.set_params(partition="exact").score_samples(ALL_COUNTS)) @ ALL_COUNTS
@@ -86,6 +90,29 @@ def test_the_new_units_anneal_sample_and_pickle(page):
     assert b"BinomialUnits" not in saved
     resumed = (model.partial_fit(COUNTS)._get_rbm() for model in (rbm, pickle.loads(saved)))
     assert_array_equal(*map(to_flat, resumed))
+
+
+@pytest.mark.parametrize(("n_hidden", "tolerance"), [(5, 1e-4), (14, 0.1)])
+def test_the_new_units_work_inside_a_table_with_missing_cells(page, n_hidden, tolerance):
+    rng = np.random.default_rng(0)
+    is_dark = rng.random(600) < 0.4
+    table = pd.DataFrame(
+        {
+            "pixel": rng.binomial(16, np.where(is_dark, 0.8, 0.2)),
+            "shade": np.where(is_dark, "dark", "light"),
+            "ink": 3 * is_dark + rng.normal(size=600),
+        }
+    )
+    rbm = quick(MixedRBM, n_hidden, max_iter=100, column_types={"pixel": "count"})
+    rbm.fit(with_holes(table))
+    assert rbm.column_types_ == {"pixel": "count", "shade": "categorical", "ink": "continuous"}
+    row = pd.DataFrame({"pixel": [np.nan], "shade": "dark", "ink": 2.5})
+    joint = rbm.score_samples(row.iloc[[0] * 17].assign(pixel=range(17)))
+    assert rbm.score(row) == pytest.approx(logsumexp(joint), abs=tolerance)
+    assert rbm.impute(row).pixel.item() == pytest.approx(softmax(joint) @ range(17), abs=0.2)
+    drawn = rbm.sample(1000, 0, given={"shade": "dark"}).pixel
+    assert drawn.isin(range(17)).all() and drawn.mean() == pytest.approx(16 * 0.8, abs=0.5)
+    assert rbm.predict_proba(table.assign(ink=np.nan), "shade")[is_dark, 0].mean() > 0.95
 
 
 def test_the_new_sampler_nears_the_exact_gradient(page):

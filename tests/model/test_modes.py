@@ -22,11 +22,12 @@ from scipy.special import logsumexp, softmax
 
 from sklearn_grbm import BernoulliRBMInductive, GaussianBinaryRBM
 from sklearn_grbm._data.clusters import k_means, nearest_center
-from sklearn_grbm._inference import log_z, stratified
-from sklearn_grbm._inference.annealer import Annealer, LogPartition
+from sklearn_grbm._data.draws import systematic_sample
+from sklearn_grbm._inference import anneal, stratified
+from sklearn_grbm._inference.annealer import Annealer
 from sklearn_grbm._inference.modes import summary_from_chains
+from sklearn_grbm._inference.particles import LogPartition, Particles
 from sklearn_grbm._inference.shares import share_gap
-from sklearn_grbm._core.weighted import Particles, systematic_sample
 
 
 def annealer_for(model, n_chains=100):
@@ -34,17 +35,21 @@ def annealer_for(model, n_chains=100):
     return Annealer(CPU, rbm, summary_from_chains(CPU, rbm, 0), n_chains, 0)
 
 
+def scout(annealer, n_betas=stratified.N_SCOUTING_BETAS):
+    return stratified.scout(annealer, n_betas, max_search_batches=8)
+
+
 @pytest.mark.parametrize("model", [random_binary(5, 4), random_gaussian(3, 4)])
-@pytest.mark.parametrize("reached", [0, 0.5, 1, "some"])
-def test_any_responsibilities_give_unbiased_weights(model, reached):
+@pytest.mark.parametrize("global_part", [0, 0.5, 1, "some"])
+def test_any_responsibilities_give_unbiased_weights(model, global_part):
     """Two temperatures leave all the work to the weights."""
     annealer = annealer_for(model, 6)
-    plan = stratified.scout(annealer).next_design(2)
-    n_local = len(plan.reached)
-    parts = np.arange(n_local) % 2 if reached == "some" else np.full(n_local, reached)
-    plan = stratified.Plan(plan.strata, plan.allocation, parts, 0.7, plan.betas)
-    run = stratified.run_design(annealer, plan, 40_000)
-    estimate, states, cube = run.estimate(), run.states(), oracle.states(4)
+    design = scout(annealer).next_design(2)
+    n_local = len(design.global_part)
+    parts = np.arange(n_local) % 2 if global_part == "some" else np.full(n_local, global_part)
+    design = stratified.Design(design.strata, design.allocation, parts, 0.7, design.betas)
+    run = stratified.run_design(annealer, design, 160_000)
+    estimate, states, cube = run.estimate(), run.particles(), oracle.states(4)
     assert abs(estimate.value - model.log_z()) < 3.5 * estimate.stderr < 0.15
     found = states.weights @ (states.hidden[:, None] == cube).all(axis=2)
     assert_allclose(found, softmax(as_rbm(model).log_hidden_marginal(cube)), atol=0.03)
@@ -60,9 +65,9 @@ def test_a_model_without_data_is_scored_in_both_modes(is_binary, share):
 
 @pytest.mark.filterwarnings("ignore:The model gives its modes the wrong shares")
 @pytest.mark.parametrize("how", ["fit", "stream", "pruned"])
-def test_a_model_of_clusters_is_scored_and_sampled_as_by_enumeration(estimator, how):
-    X, shares_of = clustered(estimator, [0.4, 0.3, 0.2, 0.1])
-    rbm = quick(estimator, 14, max_iter=150, balance_modes=False)
+def test_a_model_of_clusters_is_scored_and_sampled_as_by_enumeration(array_estimator, how):
+    X, shares_of = clustered(array_estimator, [0.4, 0.3, 0.2, 0.1])
+    rbm = quick(array_estimator, 14, max_iter=150, balance_modes=False)
     if how == "stream":
         for chunk in np.split(np.tile(X, (100, 1)), 200):
             rbm.partial_fit(chunk)
@@ -96,23 +101,23 @@ def test_a_few_rows_after_an_edit_do_not_judge_the_shares():
 def test_a_region_ends_before_the_next_mode():
     """However soft it is, as the mass that it claimed there would be lost."""
     model = two_modes(True)
-    plan = stratified.scout(annealer_for(model)).plan
-    is_on = plan.strata.base.hidden_bias[1:].mean(axis=1) > 0
-    plan = replace(plan, sharpness=0.1)
-    regions = np.exp(plan.log_regions(np.outer([0, 1], np.ones(14)), plan.strata.share))
+    design = scout(annealer_for(model)).design
+    is_on = design.strata.base.hidden_bias[1:].mean(axis=1) > 0
+    design = replace(design, sharpness=0.1)
+    regions = np.exp(design.log_regions(np.outer([0, 1], np.ones(14)), design.strata.share))
     assert_allclose(regions @ is_on, [0, 1], atol=1e-4)
 
 
 def test_the_error_allows_for_the_earlier_run_and_for_modes_that_no_chain_met():
     annealer = annealer_for(random_binary(30, 14, 2.0))
-    rough = stratified.scout(annealer, n_betas=2)
+    rough = scout(annealer, n_betas=2)
     run = stratified.run_design(annealer, rough.next_design(2), 4 * len(rough.origins))
     lucky, earlier = LogPartition(0, 0, 1000, "ais"), rough.refitted.estimate()
     assert (
-        0.1 < min(earlier.stderr, earlier.ess**-0.5) / 2 < log_z._guarded(lucky, run, rough).stderr
+        0.1 < min(earlier.stderr, earlier.ess**-0.5) / 2 < anneal._guarded(lucky, run, rough).stderr
     )
     short = stratified.run_design(annealer, rough.next_design(2), 4)
-    assert log_z._guarded(lucky, short, run).stderr > 2 / 4
+    assert anneal._guarded(lucky, short, run).stderr > 2 / 4
 
 
 @pytest.mark.parametrize(
@@ -127,10 +132,10 @@ def test_the_error_allows_for_the_earlier_run_and_for_modes_that_no_chain_met():
     ],
 )
 def test_when_the_runs_stop(monkeypatch, gain, requested, stderr, ess, stops):
-    monkeypatch.setattr(log_z, "_CHEAP_BUDGET", 0)
-    runs = log_z._Runs(annealer_for(random_binary(6, 5)), n_scouting_betas=2)
+    monkeypatch.setattr(anneal, "CHEAP_BUDGET", 0)
+    runs = anneal._Runs(annealer := annealer_for(random_binary(6, 5)), scout(annealer, 2))
     runs.estimates.append(LogPartition(0, stderr, ess, "ais"))
-    assert (runs.next_size(log_z.Tolerance(requested, gain, knows_data=True)) is None) == stops
+    assert (runs.next_size(anneal.Tolerance(requested, gain, knows_data=True)) is None) == stops
 
 
 def test_ais_tol_sets_the_error():
@@ -142,18 +147,19 @@ def test_ais_tol_sets_the_error():
 
 
 def test_effort_follows_the_gain_and_stops_early_on_a_useless_model(monkeypatch):
-    monkeypatch.setattr(log_z, "_CHEAP_BUDGET", 0)
+    monkeypatch.setattr(anneal, "CHEAP_BUDGET", 0)
     model = random_binary(12, 10, 1.5)
     annealer, truth = annealer_for(model), as_estimator(model).log_partition().value
 
     def effort(gain, requested=None):
-        tolerance = log_z.Tolerance(requested, truth + gain, knows_data=True)
-        estimate, states, n_betas = log_z.stratified_log_z(annealer, None, tolerance)
-        assert estimate.stderr < tolerance.at(truth)
-        return len(states.hidden) * n_betas
+        tolerance = anneal.Tolerance(requested, truth + gain, knows_data=True)
+        budget = anneal.Budget(annealer.n_chains, tolerance=tolerance)
+        particles = anneal.anneal(annealer, budget, np.random.default_rng(0))
+        assert particles.estimate.stderr < tolerance.at(truth)
+        return len(particles.hidden) * particles.n_betas
 
     assert effort(gain=-50) <= effort(gain=500) < effort(gain=-50, requested=0.01)
-    assert log_z.Tolerance(None, 500, True).at(0) > 10 * log_z.Tolerance(None, 5, True).at(0)
+    assert anneal.Tolerance(None, 500, True).at(0) > 10 * anneal.Tolerance(None, 5, True).at(0)
 
 
 @pytest.mark.parametrize("n_chains", [2, 3, 7])
@@ -196,7 +202,7 @@ def test_a_large_model_of_constant_data_imputes_the_constants():
 def test_the_starts_of_impute_do_not_depend_on_earlier_settings():
     used, fresh = (as_estimator(random_binary(24, 14)) for _ in range(2))
     used.impute([[np.nan] * 24])
-    priors = (rbm.set_params(ais_chains=4)._distribution().prior() for rbm in (used, fresh))
+    priors = (rbm.set_params(ais_chains=4)._distribution().particles() for rbm in (used, fresh))
     assert_array_equal(*(prior.log_weights for prior in priors))
 
 

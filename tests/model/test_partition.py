@@ -191,7 +191,7 @@ def test_a_longer_schedule_crowds_where_the_weights_spread():
 
 
 def test_samples_from_few_chains_are_not_copies(monkeypatch):
-    monkeypatch.setattr(sampling, "SAMPLING_BUDGET", 1)
+    monkeypatch.setattr(sampling, "BUDGET", 1)
     annealer = annealer_for(random_binary(4, 30, 0.1))
-    states = sampling.annealed_states(annealer, 9, 500, np.random.default_rng(0))
+    states = sampling.draw_states(annealer, 9, 500, np.random.default_rng(0))
     assert len(np.unique(states, axis=0)) > 490

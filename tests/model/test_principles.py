@@ -6,7 +6,7 @@ import pytest
 from helpers import (
     BINARY_ROWS,
     REAL_ROWS,
-    as_rbm,
+    as_estimator,
     assert_gradient,
     gradient_of,
     make_trainer,
@@ -90,7 +90,7 @@ def test_score_matching():
     [
         pytest.param(model, rows, principle, id=f"{type(model).__name__}-{principle}")
         for model, rows in [(random_binary(9, 4), BINARY_ROWS), (random_gaussian(3, 4), REAL_ROWS)]
-        for principle in as_rbm(model).visible.principles
+        for principle in as_estimator(model)._rules["principle"]
     ],
 )
 def test_a_weighted_row_counts_as_its_copies(model, rows, principle):

@@ -3,7 +3,7 @@
 import numpy as np
 import oracle
 import pytest
-from helpers import as_estimator, as_rbm, gradient_of, make_trainer, random_binary, random_gaussian
+from helpers import as_estimator, gradient_of, make_trainer, random_binary, random_gaussian
 from numpy.testing import assert_allclose
 from scipy import stats
 from scipy.special import expit, softmax
@@ -12,8 +12,8 @@ BINARY, GAUSSIAN = random_binary(5, 4), random_gaussian(3, 4)
 CASES = [
     pytest.param(model, sampler, id=f"{type(model).__name__}-{sampler}")
     for model in (BINARY, GAUSSIAN)
-    for sampler in as_rbm(model).visible.samplers
-    if sampler != "exact"
+    for sampler in as_estimator(model)._rules["sampler"]
+    if sampler not in ("auto", "exact")
 ]
 
 

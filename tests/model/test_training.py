@@ -31,7 +31,7 @@ def test_unscaled_step_is_ascent_in_the_papers_parameters():
     before = to_flat(vars(model).values())
     trainer = make_trainer(model, REAL_ROWS, parametrization="unscaled")
     step(trainer, REAL_ROWS, 0.01)
-    after = to_flat(vars(from_flat(to_flat(trainer.result()), model)).values())
+    after = to_flat(vars(from_flat(to_flat(trainer.checkpoint().result), model)).values())
     assert_gradient((after - before) / 0.01, oracle.finite_differences(objective, before), 1e-4)
 
 
@@ -57,7 +57,9 @@ def test_centered_step_is_ascent_in_centered_parameters(model, rows, parametriza
         lambda flat: from_flat(shifted(flat, -1), model).log_density(rows).mean(), before
     )
     step(trainer, rows, 0.1)
-    assert_gradient((shifted(to_flat(trainer.result()), 1) - before) / 0.1, expected, 1e-4)
+    assert_gradient(
+        (shifted(to_flat(trainer.checkpoint().result), 1) - before) / 0.1, expected, 1e-4
+    )
 
 
 @pytest.mark.parametrize("optimizer", ["sgd", "adam"])
@@ -83,8 +85,8 @@ def test_updates_follow_the_textbook(optimizer):
         point = point + update
         average += 9 / (8 + t) * (point - average)
     assert n_capped
-    assert_allclose(trainer.model.flat, point, atol=1e-4)
-    assert_allclose(to_flat(trainer.result()), average, atol=1e-4)
+    assert_allclose(trainer.model.optimized, point, atol=1e-4)
+    assert_allclose(to_flat(trainer.checkpoint().result), average, atol=1e-4)
 
 
 def test_the_hidden_mean_follows_the_batches():
@@ -101,7 +103,9 @@ def test_a_long_average_still_weights_iterates_by_the_eighth_power():
     for t in range(1, n_steps + 1):
         trainer.model.hidden_bias[...] = t / n_steps
         step(trainer, BINARY_ROWS, 0)
-    assert_allclose(trainer.result().hidden_bias, 0.9, atol=0.01)  # The mean of t under t**8.
+    assert_allclose(
+        trainer.checkpoint().result.hidden_bias, 0.9, atol=0.01
+    )  # The mean of t under t**8.
 
 
 def test_persistent_chains_start_at_the_data():
@@ -122,7 +126,9 @@ def test_a_unit_with_a_large_weight_takes_smaller_steps():
     trainer = make_trainer(model, rows := np.array([[0.0, 1], [40, 2], [41, 2]]))
     gradient = gradient_of(trainer, rows)[:2]
     step(trainer, rows, 0.1)
-    assert_allclose((trainer.result().weights - model.W).ravel(), gradient * [0.1 / 40, 0.1], 1e-2)
+    assert_allclose(
+        (trainer.checkpoint().result.weights - model.W).ravel(), gradient * [0.1 / 40, 0.1], 1e-2
+    )
 
 
 def test_sigma_stops_at_its_floor_unless_it_began_below():
@@ -130,4 +136,6 @@ def test_sigma_stops_at_its_floor_unless_it_began_below():
     trainer = make_trainer(model, rows := np.zeros((3, 2)))
     for _ in range(20):
         step(trainer, rows, 0.5)
-    assert_allclose(np.exp(trainer.result().visible.dispersion), [0.05, 0.01], rtol=1e-5)
+    assert_allclose(
+        np.exp(trainer.checkpoint().result.visible.gaussian.log_sigma), [0.05, 0.01], rtol=1e-5
+    )

@@ -1,6 +1,5 @@
 """A table's RBM written as the mixture that it is, with one component for each hidden state."""
 
-from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
@@ -8,12 +7,14 @@ from oracle import states
 from scipy.special import logsumexp, softmax
 from scipy.stats import multivariate_normal
 
-from sklearn_grbm._model.rbm import RBM
-from sklearn_grbm._core.scales import ScaleMixture
-from sklearn_grbm._columns.numbers import NumberColumn
-from sklearn_grbm._core.tables.table_map import TableMap
+from sklearn_grbm._columns.categories import CategoryCodec
+from sklearn_grbm._columns.numbers import NumberCodec
+from sklearn_grbm._columns.schema import Schema
 from sklearn_grbm._columns.warp import Warp
-from sklearn_grbm._core.units.mixed import MixedUnits
+from sklearn_grbm._model.gaussian import GaussianBlock
+from sklearn_grbm._model.layer import Layer
+from sklearn_grbm._model.rbm import RBM
+from sklearn_grbm._model.softmax import SoftmaxBlock
 
 
 def random_model(n_normal, sizes, n_hidden, *, scales=True, strength=0.6, seed=0):
@@ -21,36 +22,41 @@ def random_model(n_normal, sizes, n_hidden, *, scales=True, strength=0.6, seed=0
     weights = strength * rng.normal(size=(n_normal + edges[-1], n_hidden))
     bias = rng.normal(size=len(weights)) / 2 - weights.sum(axis=1) / 2
     matrix = np.eye(n_normal) + rng.normal(size=(n_normal, n_normal)) / (1 + 2 * n_normal**0.5)
-    units = MixedUnits(bias, rng.normal(size=n_normal) / 4, decorrelation=matrix, edges=edges)
-    mixture = ScaleMixture(np.array([0.5, 1, 2.5]), np.array([0.3, 0.6, 0.1])) if scales else None
-    return RBM(units, weights, rng.normal(size=n_hidden) / 2, mixture)
+    mixture = (np.array([0.5, 1, 2.5]), np.array([0.3, 0.6, 0.1])) if scales and n_normal else ()
+    gaussian = GaussianBlock(bias[:n_normal], rng.normal(size=n_normal) / 4, matrix, *mixture)
+    layer = Layer.of(gaussian, SoftmaxBlock(bias[n_normal:], np.array(sizes, int)))
+    return RBM(layer, weights, rng.normal(size=n_hidden) / 2)
 
 
-def plain_map(rbm):
-    """A map whose coded rows are the cells, to within 1e-12."""
-    line = NumberColumn(
-        np.empty(0), 0.0, 0.0, 0, Warp.asinh(0, 1e7, 0, 1e-7), np.array([-1e3, 1e3]), np.empty(0)
-    )
-    n, sizes = rbm.visible.n_normal, np.diff(rbm.visible.edges)
-    return TableMap(dict.fromkeys(range(n), line), dict(enumerate(sizes, n)))
+def plain_schema(rbm, cells):
+    """A schema whose rows are the cells, to within 1e-12, and which has counted these."""
+    line = NumberCodec(warp=Warp.asinh(0, 1e7, 0, 1e-7), limits=np.array([-1e3, 1e3]))
+    categories = (CategoryCodec(np.arange(size)) for size in rbm.visible.levels.sizes)
+    schema = Schema(None, (*[line] * rbm.visible.n_normal, *categories))
+    return schema.updated(cells, None, keeps_counts=False)
 
 
 def with_flat(rbm, flat):
     """The model with these weights, biases and log sigmas."""
     ends = np.cumsum([rbm.weights.size, len(rbm.weights), rbm.n_hidden])
-    weights, bias, hidden_bias, dispersion = np.split(flat, ends)
-    units = replace(rbm.visible, bias=bias, dispersion=dispersion)
-    return RBM(units, weights.reshape(rbm.weights.shape), hidden_bias, rbm.scales)
+    weights, bias, hidden_bias, log_sigma = np.split(flat, ends)
+    units = rbm.visible.with_bias(bias).with_gaussian(log_sigma=log_sigma)
+    return RBM(units, weights.reshape(rbm.weights.shape), hidden_bias)
 
 
 class Mixture:
     def __init__(self, rbm):
         units, self.n = rbm.visible, rbm.visible.n_normal
-        self.hidden, self.scales = states(rbm.n_hidden), rbm.scales or ([1.0], [1.0])
+        gaussian, self.hidden = units.gaussian, states(rbm.n_hidden)
+        self.scales = gaussian.scales, gaussian.scale_weights
         activation = self.hidden @ rbm.weights.T + units.bias
-        decoding = np.linalg.inv(units.decorrelation / np.exp(units.dispersion))
+        decoding = (
+            np.linalg.inv(gaussian.decorrelation / np.exp(gaussian.log_sigma))
+            if self.n
+            else np.eye(0)
+        )
         self.means, self.covariance = activation[:, : self.n] @ decoding, decoding.T @ decoding
-        groups = [activation[:, self.n + a : self.n + b] for a, b in pairwise(units.edges)]
+        groups = [activation[:, a:b] for a, b in pairwise(units.edges)]
         self.levels = [softmax(group, axis=1) for group in groups]
         log_weights = self.hidden @ rbm.hidden_bias + sum(logsumexp(x, axis=1) for x in groups)
         log_weights += ((activation**2 - units.bias**2)[:, : self.n]).sum(axis=1) / 2

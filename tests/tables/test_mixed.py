@@ -16,6 +16,7 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 
 from sklearn_grbm import MixedRBM, RBMImputer
+from sklearn_grbm._training import plan
 
 TRAIN, TEST = mixed_table(1000), mixed_table(300, seed=1)
 
@@ -134,7 +135,7 @@ def test_linear_units_keep_the_cells_and_the_likelihood(rbm, monkeypatch):
     features = rbm.transform(TEST)
     for column in TEST.age, TEST.member:
         assert LinearRegression().fit(features, column).score(features, column) > 0.97
-    monkeypatch.setattr("sklearn_grbm._core.tables.features.n_reserved", lambda *_: 0)
+    monkeypatch.setitem(plan._RULES, "n_linear_units", lambda *_: 0)
     without = quick(MixedRBM, 16, max_iter=100, learning_rate=rbm.learning_rate_)
     assert rbm.score(TEST) == pytest.approx(without.fit(with_holes(TRAIN)).score(TEST), abs=0.1)
 
@@ -146,7 +147,7 @@ def test_a_stream_learns_and_resumes_from_a_pickle():
         rbm.partial_fit(chunk)
     assert rbm.score(TEST) > first + 1
     saved = pickle.dumps(rbm)
-    assert b"sklearn_grbm._core" not in saved and b"pandas." not in saved
+    assert saved.count(b"sklearn_grbm") == 1 and b"pandas." not in saved
     loaded = pickle.loads(saved).partial_fit(TEST)
     assert_array_equal(loaded.score_samples(TEST), rbm.partial_fit(TEST).score_samples(TEST))
 

@@ -1,7 +1,5 @@
 """Gaussian and categorical units side by side, against the enumerated mixture."""
 
-from functools import partial
-
 import numpy as np
 import oracle
 import pytest
@@ -10,9 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy.special import logsumexp, softmax
-from table_oracle import Mixture, plain_map, random_model, with_flat
+from table_oracle import Mixture, plain_schema, random_model, with_flat
 
 from sklearn_grbm._inference.annealer import Annealer
+from sklearn_grbm._inference.exact import enumeration
 from sklearn_grbm._inference.modes import summary_from_chains
 from sklearn_grbm._inference.stratified import run_design, scout
 from sklearn_grbm._training.table_set import TableRows
@@ -23,7 +22,7 @@ SIZES = st.lists(st.integers(1, 40), max_size=70)
 
 def one_hot_draws(rbm, n_rows):
     cells = Mixture(rbm).draw(n_rows, np.random.default_rng(0))
-    return cells, plain_map(rbm).one_hot(cells)
+    return cells, rbm.visible.from_cells(cells)
 
 
 @given(
@@ -32,7 +31,7 @@ def one_hot_draws(rbm, n_rows):
 def test_free_energy_log_z_and_features(n_normal, sizes, scales, seed):
     rbm = random_model(n_normal, sizes, 4, scales=scales, seed=seed)
     mixture, (cells, rows) = Mixture(rbm), one_hot_draws(rbm, 5)
-    assert rbm.visible.enumeration(rbm).log_total() == pytest.approx(mixture.log_z)
+    assert enumeration(rbm).log_total() == pytest.approx(mixture.log_z)
     assert_allclose(-rbm.free_energy(rows) - mixture.log_z, mixture.log_density(cells), atol=1e-9)
     posteriors = np.array([mixture.joint(row).sum(axis=0) for row in cells])
     expected = posteriors @ mixture.hidden / posteriors.sum(axis=1, keepdims=True)
@@ -92,19 +91,18 @@ def test_each_sampler_gives_the_models_moments(shape, sampler):
 def test_annealing_finds_log_z(shape):
     rbm = random_model(*shape, 10)
     annealer = Annealer(CPU, rbm, summary_from_chains(CPU, rbm, 0), 16, 0)
-    estimate = run_design(annealer, scout(annealer).next_design(100), 1000).estimate()
+    estimate = run_design(annealer, scout(annealer, 64, 8).next_design(100), 1000).estimate()
     assert estimate.value == pytest.approx(Mixture(rbm).log_z, abs=0.04)
 
 
 def test_training_gets_the_gradient_of_the_observed_cells():
     rbm, n_rows = random_model(3, [3, 2], 3), 10_000
     cells = np.array([[0.8, np.nan, np.nan, np.nan, 1]])
-    mean = one_hot_draws(rbm, 100)[1].mean(axis=0)
-    table = partial(TableRows, table_map=plain_map(rbm), data_mean=mean)
-    rows = table(np.tile(cells, (n_rows, 1)), np.arange(n_rows))
+    schema = plain_schema(rbm, one_hot_draws(rbm, 100)[0])
+    rows = TableRows(np.tile(cells, (n_rows, 1)), np.arange(n_rows), schema=schema)
     rows = rows.completed_by(lambda: rbm, np.random.default_rng(0))
     batches = [rows.read() for _ in range(19)]
     assert not np.array_equal(batches[0], batches[-1])
     step(trainer := make_trainer(rbm, batch := np.vstack(batches[9::3])), batch, 1)
-    gradient = to_flat(trainer.result()) - to_flat(rbm)
+    gradient = to_flat(trainer.checkpoint().result) - to_flat(rbm)
     assert_allclose(gradient, likelihood_gradient(rbm, cells), atol=0.04)

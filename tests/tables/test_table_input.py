@@ -14,7 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 from sklearn_grbm import MixedRBM
-from sklearn_grbm._columns.numbers import NumberColumn
+from sklearn_grbm._columns.numbers import NumberCodec
 
 # These fits are too short to learn much.
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -223,7 +223,7 @@ def test_refusals(call, message):
 
 
 def column_of(numbers):
-    return NumberColumn.fit(1.0 * numbers, np.ones(len(numbers)))
+    return NumberCodec().fitted(1.0 * numbers, np.ones(len(numbers)))
 
 
 def test_spikes_are_masses_and_rounding_is_not():
@@ -247,13 +247,13 @@ def test_the_warp_makes_a_column_about_normal(numbers):
 @given(st.sampled_from([0.01, 0.25, 1, 50]), st.sampled_from([0, 7]), st.sampled_from([1, -1]))
 def test_drawn_numbers_keep_the_step_and_the_range_and_avoid_the_masses(step, spike, sign):
     numbers = (sign * step * np.append(np.arange(900) % 30, [spike] * 300)).round(2)
-    drawn = column_of(numbers).drawn(np.append(np.linspace(-4, 4, 500), [-1e4, 1e4]))
+    drawn = column_of(numbers)._ordinary(np.append(np.linspace(-4, 4, 500), [-1e4, 1e4]))
     assert set(drawn) == set(numbers) - {numbers[-1]}
 
 
 def test_a_column_of_few_uneven_values_gets_only_those():
     values = np.round(RNG.lognormal(size=20), 3)
     column = column_of(RNG.choice(values, 1000))
-    assert set(column.drawn(np.linspace(-3, 3, 2000))) == set(values)
-    wider = column.with_range_of(RNG.lognormal(size=300))
-    assert len(set(wider.drawn(np.linspace(-3, 3, 2000)))) > 300
+    assert set(column._ordinary(np.linspace(-3, 3, 2000))) == set(values)
+    wider = column.updated(RNG.lognormal(size=300))
+    assert len(set(wider._ordinary(np.linspace(-3, 3, 2000)))) > 300

@@ -47,7 +47,8 @@ def _plain_start(plan: Plan, data: TrainingSet, n_hidden: int, rng: np.random.Ge
         return simple.melchior_start(layer, n_hidden, plan.tau, rng)
     if plan.init == "normal":
         return simple.small_start(layer, mean, n_hidden, rng)
-    activity = simple.SPARSE_ACTIVITY if plan.init == "sparse" else simple.ACTIVITY
+    sparse_activity = np.clip(2 / plan.n_components, simple.SPARSE_ACTIVITY, simple.ACTIVITY)
+    activity = sparse_activity if plan.init == "sparse" else simple.ACTIVITY
     rbm = simple.random_start(layer, mean, n_hidden, activity, rng)
     if plan.init == "indicators":
         # Some rows of a rare value may have been held out.

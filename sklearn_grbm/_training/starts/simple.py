@@ -12,7 +12,7 @@ ACTIVITY = 0.2
 """The share of hidden units that are on at a random start. Rarer ones leave the plateau around a
 single Gaussian very slowly, and give features too faint for a linear model."""
 SPARSE_ACTIVITY = 0.01
-"""The same at a sparse start, where each unit learns to detect one rare pattern or cluster."""
+"""The least share at a sparse start, where each unit learns to detect a rare pattern or cluster."""
 _SMALL_WEIGHT_STD = 0.01  # The usual choice, and that of scikit-learn's BernoulliRBM.
 
 
