@@ -196,7 +196,9 @@ class GaussianBinaryRBM(ArrayRBM):
         return np.arange(self.n_features_in_)
 
     def _layer(self, rows: Matrix, weights: np.ndarray | None, is_new: bool) -> Layer:
-        return Layer.of(GaussianBlock.standard(rows.shape[1]))
+        return Layer.of(
+            GaussianBlock.standard(rows.shape[1] if is_new else len(self._columns.columns))
+        )
 
     def _training_set(self, plan: Plan, data: Profile) -> TrainingSet:
         for name, value in ("whiten", plan.whiten), ("init", plan.init):

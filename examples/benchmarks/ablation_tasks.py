@@ -1,6 +1,6 @@
 """The fits that ``ablations.py`` repeats, and what it measures of each.
 
-None of these data sets helped to choose a special case of training.
+The special cases were chosen on other data: those of the manual's results.
 """
 
 import time
@@ -19,18 +19,15 @@ from sklearn_grbm import BernoulliRBMInductive, GaussianBinaryRBM, MixedRBM
 
 MAX_ROWS, N_SAMPLES = 3000, 1500
 TARGETS = {
-    "airfoil": "sound_pressure",
     "auto_mpg": "mpg",
     "nmes": "visits",
     "pendigits": "class",
-    "phoneme": "class",
     "pima": "class",
-    "soybean": "class",
     "spambase": "class",
     "telco_churn": "Churn",
     "vehicle": "Class",
 }
-REGRESSIONS = "airfoil", "auto_mpg", "nmes"
+REGRESSIONS = "auto_mpg", "nmes"
 
 Data = tuple[Any, np.ndarray | None]
 """Rows, and the target that their features should predict, if there is one."""
@@ -67,11 +64,6 @@ def bits(name: str, folder: Path) -> Data:
     return np.unique(np.column_stack(columns), axis=1).astype(float), y
 
 
-def plants(folder: Path) -> Data:
-    X = np.load(folder / "plants.npz")["X_train"]
-    return np.random.default_rng(0).permutation(X)[:MAX_ROWS], None
-
-
 def satellite(folder: Path) -> Data:
     data, rng = np.load(folder / "outliers" / "satellite.npz"), np.random.default_rng(0)
     kept = rng.permutation(len(data["y"]))[:MAX_ROWS]
@@ -84,13 +76,13 @@ def blobs(folder: Path, is_binary: bool = False) -> Data:
     labels = rng.choice(5, 1500, p=[0.35, 0.25, 0.2, 0.12, 0.08])
     if is_binary:
         return 1.0 * ((rng.random((5, 50)) < 0.5)[labels] ^ (rng.random((1500, 50)) < 0.04)), None
-    return 12 * rng.normal(size=(5, 4))[labels] + rng.normal(size=(1500, 4)), None
+    return 12 * rng.normal(size=(5, 8))[labels] + rng.normal(size=(1500, 8)), None
 
 
-def sources(folder: Path, n_rows: int = 12_000) -> Data:
-    """Mixtures of twelve independent sources with heavy tails."""
+def sources(n_sources: int, folder: Path) -> Data:
+    """Mixtures of independent sources with heavy tails."""
     rng = np.random.default_rng(7)
-    return rng.standard_t(5, (n_rows, 12)) @ rng.normal(size=(12, 12)), None
+    return rng.standard_t(5, (12_000, n_sources)) @ rng.normal(size=(n_sources, n_sources)), None
 
 
 class Task(NamedTuple):
@@ -100,28 +92,24 @@ class Task(NamedTuple):
     has_modes: bool = False
     """Whether to measure the shares of five k-means clusters in drawn rows."""
     n_copies: int = 1
-    """How often each training row is repeated."""
+    """If above 1, the model learns from so many copies of 100 training rows."""
 
 
 Gaussian, Binary = GaussianBinaryRBM, BernoulliRBMInductive
 TASKS = {
     "vehicle": Task(Gaussian, partial(numbers, "vehicle")),
     "pendigits": Task(Gaussian, partial(numbers, "pendigits"), has_modes=True),
-    "phoneme": Task(Gaussian, partial(numbers, "phoneme")),
     "satellite": Task(Gaussian, satellite),
     "spambase": Task(Gaussian, partial(numbers, "spambase")),
     "pima": Task(Gaussian, partial(numbers, "pima")),
-    "vehicle, 5 copies": Task(Gaussian, partial(numbers, "vehicle"), n_copies=5),
+    "vehicle, 20 copies": Task(Gaussian, partial(numbers, "vehicle"), n_copies=20),
     "vehicle, 7 scales": Task(Gaussian, partial(numbers, "vehicle"), {"n_scales": 7}),
-    "pendigits, 256 units": Task(Gaussian, partial(numbers, "pendigits"), {"n_components": 256}),
     "nmes, one-hot": Task(Gaussian, partial(one_hot, "nmes"), has_modes=True),
     "auto_mpg, one-hot": Task(Gaussian, partial(one_hot, "auto_mpg"), has_modes=True),
     "blobs": Task(Gaussian, blobs, {"n_components": 6}, has_modes=True),
-    "sources": Task(Gaussian, sources, {"n_components": 42}),
-    "sources, 16 units": Task(Gaussian, sources, {"n_components": 16}),
+    "12 sources": Task(Gaussian, partial(sources, 12), {"n_components": 42}),
+    "48 sources": Task(Gaussian, partial(sources, 48), {"n_components": 96}),
     "binary blobs": Task(Binary, partial(blobs, is_binary=True), {"n_components": 5}, True),
-    "plants": Task(Binary, plants, {"n_components": 64}, has_modes=True),
-    "soybean bits": Task(Binary, partial(bits, "soybean"), {"n_components": 64}, True),
     "pendigits bits": Task(Binary, partial(bits, "pendigits"), {"n_components": 64}, True),
     "pendigits bits, short": Task(Binary, partial(bits, "pendigits"), {"max_iter": 10}),
     "spambase bits, short": Task(Binary, partial(bits, "spambase"), {"max_iter": 10}),
@@ -149,7 +137,7 @@ def measure(task: Task, folder: Path, seed: int) -> list[float]:
     train, test = X[:n_train], X[n_train:]
     rbm = task.estimator(random_state=seed, **task.params or {})
     start = time.process_time()
-    rbm.fit(train if task.n_copies == 1 else np.tile(train, (task.n_copies, 1)))
+    rbm.fit(train if task.n_copies == 1 else np.tile(train[:100], (task.n_copies, 1)))
     seconds, features = time.process_time() - start, np.nan
     if y is not None:
         linear = Ridge() if y.dtype.kind == "f" else LogisticRegression(max_iter=300)

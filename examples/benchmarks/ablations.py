@@ -18,93 +18,67 @@ from ablation_tasks import TASKS, measure
 from joblib import Memory, Parallel, delayed
 from threadpoolctl import threadpool_limits
 
+from sklearn_grbm._training import plan
+
 N_SEEDS = 5
+PROFILE = "_training.profile.Profile."
 
 
 class Case(NamedTuple):
-    off: dict[str, Any]
-    """What to put in place of each of these names in the package."""
     tasks: list[str]
+    rules: dict[str, Any] | None = None
+    """What to put in place of these rules of ``plan``."""
+    names: dict[str, Any] | None = None
+    """What to put in place of these names in the package."""
 
 
-def returning(value: Any) -> Any:
+def always(value: Any) -> Any:
     return lambda *_, **__: value
 
 
-BALANCING = "_core.training.balancing."
-MODES = ["pendigits", "auto_mpg, one-hot", "soybean bits", "pendigits bits"]
-TABLES = ["telco_churn table", "auto_mpg table"]
-NUMBERS = ["vehicle", "phoneme", "satellite"]
+def twice_the_epochs(*arguments: Any) -> int:
+    return 2 * plan._max_iter(*arguments)
+
+
+MODES = ["pendigits", "auto_mpg, one-hot", "pendigits bits"]
 CASES = {
-    "settling": Case({BALANCING + "_SETTLING_GAP": np.inf}, MODES),
-    "balancing": Case({BALANCING + "_balanced": lambda result, *_: result}, MODES + TABLES),
-    "excused losses": Case(
-        {"_core.training.early_stopping.EarlyStopping._excuse": returning(False)}, MODES
+    "balancing": Case(MODES, names={"_training.fit.balanced": lambda plan, data, run, _: run}),
+    "settling": Case(MODES, names={"_training.balance._SETTLING_GAP": np.inf}),
+    "k-means start": Case(
+        ["blobs", "binary blobs"], names={PROFILE + "has_far_clusters": always(0)}
     ),
+    "indicator start": Case(["nmes, one-hot", "auto_mpg, one-hot"], {"init": always("random")}),
+    "ICA start": Case(["48 sources", "pima"], {"init": always("random")}),
+    "ZCA for sparse sources": Case(["12 sources"], names={PROFILE + "has_sparse_sources": False}),
     "partial whitening": Case(
-        {
-            f"_estimator.{module}.initial_decorrelation": lambda matrix, _: np.eye(len(matrix))
-            for module in ("gaussian_data", "table_data")
-        },
-        ["vehicle", "satellite", "vehicle table"],
+        ["vehicle", "satellite"],
+        names={"_training.starts.initial_decorrelation": lambda matrix, _: np.eye(len(matrix))},
     ),
-    "noise freed at 0.8, not 0.5": Case({"_gaussian.full_noise_from": returning(0.5)}, NUMBERS),
-    "noise freed late": Case({"_gaussian.full_noise_from": returning(0.0)}, NUMBERS),
-    "linear units": Case(
-        {
-            "_core.linear_units.n_reserved": returning(0),
-            "_core.tables.features.n_reserved": returning(0),
-        },
-        [*NUMBERS, "auto_mpg table", "vehicle table"],
-    ),
-    "all units linear": Case({"_core.linear_units._is_as_likely": returning(False)}, ["pima"]),
-    "start on far clusters": Case(
-        {"_estimator.fitting._MAX_CLUSTER_START_UNITS": 0}, ["blobs", "binary blobs"]
-    ),
-    "ZCA veto": Case({"_estimator.gaussian_data.zca_skews_clusters": returning(False)}, ["blobs"]),
-    "jumps in tables": Case({"_mixed.attends_to_modes": returning(False)}, TABLES),
-    "indicator units": Case(
-        {"_core.units.gaussian.with_indicator_units": lambda rbm, _: rbm},
-        ["nmes, one-hot", "auto_mpg, one-hot"],
+    "noise freed late": Case(["vehicle", "spambase"], {"full_noise_from": always(0.0)}),
+    "half the epochs": Case(["spambase", "vehicle, 7 scales"], {"max_iter": twice_the_epochs}),
+    "boost of short runs": Case(
+        ["pendigits bits, short", "spambase bits, short"], names={"_training.plan._MAX_BOOST": 1}
     ),
     "merged copies": Case(
-        {"_estimator.weights.merged_copies": lambda X, weights, _: (X, weights)},
-        ["vehicle, 5 copies"],
+        ["vehicle, 20 copies"],
+        names={"_estimator.weights.merged_copies": lambda X, weights, _: (X, weights)},
     ),
-    "sparse start": Case({"_bernoulli._MIN_SPARSE_UNITS": np.inf}, ["pendigits bits"]),
-    "boost of short runs": Case(
-        {"_core.units.bernoulli.BernoulliUnits.max_short_run_boost": 1},
-        ["pendigits bits, short", "spambase bits, short"],
-    ),
-    "tables start at 0.03 on": Case({"_core.units.mixed._INITIAL_ACTIVITY": 0.2}, TABLES),
-    "Gaussians start at 0.2 on": Case({"_core.units.gaussian.INITIAL_ACTIVITY": 0.03}, NUMBERS),
-    "fewer updates for tables": Case({"_core.units.mixed._USEFUL_EPOCHS": 10**6}, TABLES),
-    "fewer updates for wide rows": Case(
-        {"_estimator.defaults._MIN_UPDATES_FOR_IMAGES": 8000}, ["spambase"]
-    ),
-    "150 epochs for few units": Case(
-        {"_core.units.gaussian.GaussianUnits.default_epochs": returning(40)}, ["sources, 16 units"]
-    ),
-    "halved chains": Case(
-        {"_estimator.defaults._UNITS_WITH_HALF_CHAINS": ()}, ["pendigits, 256 units"]
-    ),
-    "ZCA for sparse sources": Case(
-        {"_estimator.gaussian_data._look_like_sparse_sources": returning(False)}, ["sources"]
-    ),
-    "ICA start": Case({"_gaussian.suits_ica": returning(False)}, ["sources"]),
-    "search of spare weights": Case({"_core.ica_init.assembly._SPARE_SCALES": (0.1,)}, ["sources"]),
+    "linear units": Case(["vehicle", "spambase", "vehicle table"], {"n_linear_units": always(0)}),
+    "sparse start": Case(["pendigits bits", "auto_mpg table"], {"init": always("normal")}),
+    "jumps in tables": Case(["telco_churn table", "auto_mpg table"], {"jumps": always(False)}),
     "joint warps": Case(
-        {"_estimator.table_data.refined_warps": lambda warps, *_: warps},
         ["auto_mpg table", "vehicle table"],
+        names={"_training.table_set.refined_warps": lambda warps, *_: warps},
     ),
-    "retry at a lower rate": Case({"_estimator.fitting._RETRY_SLOWDOWN": 1}, ["spambase"]),
 }
 
 
 def run(case: str | None, task: str, folder: Path, seed: int) -> list[float]:
     """Measure one fit with this case turned off, or with none."""
+    _, rules, names = CASES[case] if case else Case([])
     with ExitStack() as stack, threadpool_limits(1), warnings.catch_warnings(action="ignore"):
-        for name, value in CASES[case].off.items() if case else ():
+        stack.enter_context(patch.dict(plan._RULES, rules or {}))
+        for name, value in (names or {}).items():
             stack.enter_context(patch(f"sklearn_grbm.{name}", value))
         return measure(TASKS[task], folder, seed)
 

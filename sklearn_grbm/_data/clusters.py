@@ -20,7 +20,7 @@ _MIN_PROGRESS = 0.01  # In the mean distance. The clusters only have to cover th
 
 def k_means(points: np.ndarray, n_clusters: int, rng: np.random.Generator) -> np.ndarray:
     """Return at most ``n_clusters`` centers of points (n_points, n_columns) of about unit scale."""
-    if not points.size:
+    if points.size <= 1:  # SciPy would take one number for a count of clusters.
         return points[:1]
     points, seed = points.astype(np.float32), next_seed(rng)
     start, _ = kmeans_plusplus(points, min(n_clusters, len(points)), random_state=seed)

@@ -81,14 +81,16 @@ class _Tilts:
         variances, axes = np.linalg.eigh(np.cov(chances.T, bias=True) + np.diag(noise))
         whitener = (axes / np.sqrt(variances))[:, ::-1]
         strength = np.where(np.arange(len(axes)) < N_MODES, _FREE_STRENGTH, _OTHER_STRENGTH)
+        last_step, norm = np.zeros(len(axes)), np.linalg.norm
         while True:
             offsets = (self.particles.hidden - expit(logits + self.tilt).mean(axis=0)) @ whitener
             step = fit_tilt(self.particles.tilted(self.tilt).log_weights, offsets, strength)
             is_spent = sum(effort + _FIRST_EFFORT for *_, effort in self._rounds) > budget
-            is_small = np.linalg.norm(step) < _SMALL_TILT
+            # log Z is convex in the tilt, so a step back along the last one is as safe as none.
+            is_small = norm(last_step + step) + norm(step) - norm(last_step) < 2 * _SMALL_TILT
             if is_spent and not is_small:
                 break
-            self.tilt = self.tilt + whitener @ step
+            self.tilt, last_step = self.tilt + whitener @ step, step
             if is_small and (is_spent or self.particles.tilted(self.tilt).ess > _TARGET_ESS):
                 return
             self.anneal()

@@ -41,7 +41,7 @@ class Profile:
     n_effective_rows: int
     """Of equal weight, counting a stream's earlier rows."""
     layer: Layer
-    """The visible units that the columns need, before any empty directions are dropped."""
+    """The visible units that the columns need. A new model may yet drop empty directions."""
     is_stream: bool
     is_new: bool
     """Whether training starts a new model."""

@@ -191,7 +191,7 @@ def test_data_with_one_mode_are_left_alone(monkeypatch):
 @pytest.mark.parametrize("named", [{"principle": "sml"}, "recipe"])
 def test_named_principles_are_not_balanced_unless_asked(array_estimator, named):
     estimator = array_estimator
-    X, _ = clustered(estimator, SHARES)
+    X, _ = clustered(estimator, SHARES, n_columns=60)
     recipe = recipes.MELCHIOR_2017 if estimator is GaussianBinaryRBM else recipes.MARLIN_2010
     rbm = quick(estimator, **(recipe if named == "recipe" else named) | {"max_iter": 200})
     biases = [rbm.fit(X).intercept_hidden_] + [

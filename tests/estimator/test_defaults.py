@@ -1,4 +1,4 @@
-"""What both estimators learn with their default settings."""
+"""What the estimators learn with their default settings."""
 
 import numpy as np
 import pytest
@@ -18,20 +18,22 @@ from sklearn_grbm import BernoulliRBMInductive, GaussianBinaryRBM
 
 @pytest.mark.filterwarnings("ignore:sigma stopped")
 @pytest.mark.filterwarnings("ignore:Column.* are constant")
-def test_digit_features(estimator):
+def test_digit_features(array_estimator):
     X, y = datasets.load_digits(return_X_y=True)
     X_train, X_test, y_train, y_test = train_test_split(X / 16, y, random_state=0)
-    pipeline = make_pipeline(estimator(128, random_state=0), LogisticRegression(max_iter=1000))
+    pipeline = make_pipeline(
+        array_estimator(128, random_state=0), LogisticRegression(max_iter=1000)
+    )
     assert pipeline.fit(X_train, y_train).score(X_test, y_test) >= 0.95
     # Random Gaussian features are 96% accurate too, but at a log-loss of 0.27.
     assert log_loss(y_test, pipeline.predict_proba(X_test)) < 0.18
 
 
-def test_few_wide_rows_are_not_overfitted(estimator):
+def test_few_wide_rows_are_not_overfitted(array_estimator):
     X = np.random.default_rng(0).normal(size=(600, 400))
-    gaussian = estimator is GaussianBinaryRBM
+    gaussian = array_estimator is GaussianBinaryRBM
     X, truth = (X, -200 * np.log(2 * np.pi * np.e)) if gaussian else (X > 0, -400 * np.log(2))
-    assert estimator(64, random_state=0).fit(X[:100]).score(X[100:]) > truth - 10
+    assert array_estimator(64, random_state=0).fit(X[:100]).score(X[100:]) > truth - 10
 
 
 def test_a_last_batch_of_one_row_does_no_harm():
@@ -49,14 +51,16 @@ def test_rows_sorted_by_class():
 
 
 @pytest.mark.parametrize("chunk", [1, 5, 100, 500])
-def test_a_stream_ends_near_fit(estimator, chunk):
-    X = data_for(estimator, 3000, 10) * (100 if estimator is GaussianBinaryRBM else 1)
+def test_a_stream_ends_near_fit(array_estimator, chunk):
+    X = data_for(array_estimator, 3000, 10) * (100 if array_estimator is GaussianBinaryRBM else 1)
     n_passes = {1: 4, 5: 8}.get(chunk, 40)
-    rbm = estimator(6, random_state=0)
+    rbm = array_estimator(6, random_state=0)
     for start in list(range(0, 1000, chunk)) * n_passes:
         assert rbm.partial_fit(X[start : start + chunk]) is rbm
-    diagonal_noise = {"whiten": "zca"} if estimator is GaussianBinaryRBM else {}  # As a stream has.
-    reference = estimator(6, random_state=0, **diagonal_noise).fit(X[:1000]).score(X[1000:])
+    diagonal_noise = (
+        {"whiten": "zca"} if array_estimator is GaussianBinaryRBM else {}
+    )  # As a stream has.
+    reference = array_estimator(6, random_state=0, **diagonal_noise).fit(X[:1000]).score(X[1000:])
     assert rbm.score(X[1000:]) > reference - 0.3
     start = untrained(rbm).partial_fit(X[:1000])
     assert rbm.score(X[1000:]) > start.score(X[1000:]) + 1

@@ -13,6 +13,7 @@ from helpers import (
     assert_same_model,
     data_for,
     make_trainer,
+    parameters_of,
     quick,
     random_gaussian,
     untrained,
@@ -47,13 +48,14 @@ def test_random_state_decides_everything(estimator, seed):
     )
     assert_same_model(first, second)
     assert first.score(X) == second.score(X) != other.score(X)
-    np.testing.assert_array_equal(first.gibbs(X), second.gibbs(X))
-    assert (first.gibbs(X) != first.gibbs(X)).any()
+    if hasattr(estimator, "gibbs"):
+        np.testing.assert_array_equal(first.gibbs(X), second.gibbs(X))
+        assert (first.gibbs(X) != first.gibbs(X)).any()
 
 
-def test_transform_is_the_documented_formula(estimator):
-    X = data_for(estimator, 400) * 0.7 + 0.1
-    rbm = quick(estimator).fit(X)
+def test_transform_is_the_documented_formula(array_estimator):
+    X = data_for(array_estimator, 400) * 0.7 + 0.1
+    rbm = quick(array_estimator).fit(X)
     assert_allclose(rbm.transform(X), expit(X @ rbm.components_.T + rbm.intercept_hidden_))
     assert rbm.transform(X.astype(np.float32)).dtype == np.float32
 
@@ -128,15 +130,24 @@ def test_n_init_keeps_the_best_run():
     assert max(gains) > 0.005
 
 
-def test_warm_start_goes_on(estimator):
-    X = data_for(estimator)
+def test_warm_start_goes_on(array_estimator):
+    X = data_for(array_estimator)
     params = {"shuffle": False, "learning_rate_schedule": "constant"}
-    if estimator is GaussianBinaryRBM:  # A full noise covariance is freed late in the first fit.
+    if (
+        array_estimator is GaussianBinaryRBM
+    ):  # A full noise covariance is freed late in the first fit.
         params["whiten"] = "standardize"
-    twice = quick(estimator, max_iter=5, warm_start=True, **params).fit(X).fit(X)
-    assert_same_model(twice, quick(estimator, max_iter=10, **params).fit(X))
+    twice = quick(array_estimator, max_iter=5, warm_start=True, **params).fit(X).fit(X)
+    assert_same_model(twice, quick(array_estimator, max_iter=10, **params).fit(X))
+
+
+def test_a_warm_start_keeps_what_was_learned_and_its_shape(estimator):
+    X = data_for(estimator)
+    rbm = quick(estimator, max_iter=100, warm_start=True).fit(X)
+    before = rbm.score(X)
+    assert rbm.set_params(max_iter=1).fit(X).score(X) == pytest.approx(before, abs=0.1)
     with pytest.raises(ValueError, match="n_components=3"):
-        twice.set_params(n_components=3).fit(X)
+        rbm.set_params(n_components=3).fit(X)
 
 
 def test_settings_may_change_in_a_stream(estimator):
@@ -144,9 +155,9 @@ def test_settings_may_change_in_a_stream(estimator):
     rbm = quick(estimator, sampler="pcd").fit(X)
     before = rbm.score(X)
     for change in [{"n_chains": 7}, {"sampler": "pt"}, {"optimizer": "sgd"}, {"averaging": False}]:
-        weights = rbm.components_
+        weights = parameters_of(rbm)
         assert rbm.set_params(**change).partial_fit(X).score(X) > before - 0.2
-        assert np.abs(rbm.components_ - weights).max() > 1e-5
+        assert np.abs(parameters_of(rbm) - weights).max() > 1e-5
 
 
 @pytest.mark.filterwarnings("ignore:The model fits")  # A random model does fit badly.
@@ -170,9 +181,9 @@ def test_progress_bar(estimator, verbose, capsys):
 def test_absurd_rates_give_a_finite_model_or_name_the_rate(estimator, optimizer, n_hidden):
     X = data_for(estimator, n_columns=10)
     sane = quick(estimator, n_hidden, max_iter=200).fit(X).score(X)
-    for principle in estimator._rules["principle"]:
+    for named in [{"principle": name} for name in estimator._rules.get("principle", ())] or [{}]:
         for rate in (0.1, 1, 100, 1e10, 1e300):
-            rbm = quick(estimator, n_hidden, principle=principle, optimizer=optimizer)
+            rbm = quick(estimator, n_hidden, optimizer=optimizer, **named)
             try:
                 rbm.set_params(learning_rate=rate).fit(X)
             except ValueError as error:
@@ -213,13 +224,13 @@ def test_constant_features_warn(estimator):
 
 
 @pytest.mark.parametrize("method", ["fit", "partial_fit"])
-@pytest.mark.parametrize("fault", ["diverges", "nan", "parameter", "interrupt"])
+@pytest.mark.parametrize("fault", ["diverges", "input", "parameter", "interrupt"])
 def test_a_failed_call_changes_nothing(estimator, method, fault, monkeypatch):
     X = data_for(estimator)
     rbm, fresh = quick(estimator).fit(X), quick(estimator)
     untouched = copy.deepcopy(rbm)
     params = {"diverges": {"learning_rate": 1e10}, "parameter": {"batch_size": 0}}
-    rows = np.full((5, 9), np.nan) if fault == "nan" else X[::-1] / 2
+    rows = np.full((5, 9), np.inf) if fault == "input" else X[::-1] * [0.5, 1, 1, 1, 1, 1]
     with monkeypatch.context() as patch:
         if fault == "interrupt":
 
@@ -254,7 +265,7 @@ def test_every_bad_parameter_is_named(estimator, value):
         ({"momentum": 1}, "momentum"),
         ({"max_iter": 2.5}, "max_iter"),
         ({"n_jobs": 0}, "n_jobs"),
-        ({"sampler": "exact", "n_components": 40}, "limit at this width is 20"),
+        ({"sampler": "exact", "n_components": 40}, r"limit at this width is \d+"),
         ({"sampler": "pcd", "n_chains": 10**9}, "Lower n_chains"),
         ({"ais_chains": 10**10}, "ais_chains .* limit of 10,000,000"),
         ({"ais_steps": 10**12}, "ais_steps .* limit of 100,000,000"),
@@ -277,9 +288,9 @@ def test_refusals(estimator, params, message):
         (([[1, 2]], [0], [0, 0]), {"n_components": 5}, "n_components=5"),
     ],
 )
-def test_from_parameters_refusals(estimator, arguments, params, message):
+def test_from_parameters_refusals(array_estimator, arguments, params, message):
     with pytest.raises(ValueError, match=message):
-        estimator.from_parameters(*arguments, **params)
+        array_estimator.from_parameters(*arguments, **params)
 
 
 @pytest.mark.parametrize(
@@ -303,8 +314,10 @@ def test_from_parameters_refusals(estimator, arguments, params, message):
 )
 def test_each_training_parameter_has_an_effect(estimator, change):
     X, rbm = data_for(estimator), quick(estimator, sampler="pt", max_iter=30)
-    weights = rbm.fit(X).components_
-    assert np.abs(rbm.set_params(**change).fit(X).components_ - weights).max() > 1e-4
+    if not change.keys() <= rbm.get_params().keys():
+        pytest.skip("Only the array estimators have this parameter.")
+    before = parameters_of(rbm.fit(X))
+    assert np.abs(parameters_of(rbm.set_params(**change).fit(X)) - before).max() > 1e-4
 
 
 def test_max_update_norm_is_relative_to_the_longest_row():

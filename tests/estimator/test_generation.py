@@ -37,10 +37,10 @@ def test_inverse_transform_and_reconstruct(model):
 
 @pytest.mark.filterwarnings("ignore:sigma stopped")
 @pytest.mark.filterwarnings("ignore:Column.* are constant")
-def test_digits_are_denoised_and_imputed(estimator):
-    rng, binary = np.random.default_rng(0), estimator is BernoulliRBMInductive
+def test_digits_are_denoised_and_imputed(array_estimator):
+    rng, binary = np.random.default_rng(0), array_estimator is BernoulliRBMInductive
     X = BITS * 1.0 if binary else load_digits().data
-    rbm, clean = estimator(48, random_state=0).fit(X[:1500]), X[1500:1600]
+    rbm, clean = array_estimator(48, random_state=0).fit(X[:1500]), X[1500:1600]
     draws, noise = rng.random(clean.shape), 0.15 if binary else 4.0
     noisy = abs(clean - (draws < noise)) if binary else clean + noise * stats.norm.ppf(draws)
     assert np.mean((rbm.denoise(noisy, noise) - clean) ** 2) < 0.6 * np.mean((noisy - clean) ** 2)
@@ -51,7 +51,22 @@ def test_digits_are_denoised_and_imputed(estimator):
 
 
 @pytest.mark.parametrize("noise", [-1, np.nan, [0.1, 0.2], "high"])
-def test_bad_noise(estimator, noise):
-    X = data_for(estimator)
+def test_bad_noise(array_estimator, noise):
+    X = data_for(array_estimator)
     with pytest.raises(ValueError, match="noise"):
-        quick(estimator).fit(X).denoise(X, noise)
+        quick(array_estimator).fit(X).denoise(X, noise)
+
+
+def test_draws_keep_the_given_cells_and_follow_them(estimator):
+    X = data_for(estimator, 400)
+    rbm, high = quick(estimator, 6, max_iter=150).fit(X), X[:, -1] > 0.5
+    value = np.median(X[high, -1])
+    drawn = rbm.sample(500, 0, given={5: value})
+    assert_array_equal(drawn, rbm.sample(500, 0, given={-1: value}))
+    filled = rbm.impute(np.tile([*[np.nan] * 5, value], (500, 1)), draw=True, random_state=1)
+    for rows in drawn, filled:
+        assert (rows[:, -1] == value).all()
+        assert rows[:, 0].mean() == pytest.approx(X[high, 0].mean(), abs=0.25 * X[:, 0].std())
+        assert rows[:, 0].std() > X[high, 0].std() / 2
+    with pytest.raises(ValueError, match="given names the column 'age'"):
+        rbm.sample(given={"age": 1})

@@ -58,10 +58,10 @@ FORMS = {
 
 @pytest.mark.filterwarnings("ignore:sigma stopped")
 @pytest.mark.parametrize("form", FORMS)
-def test_every_form_of_a_table_gives_the_same_results(estimator, form):
+def test_every_form_of_a_table_gives_the_same_results(array_estimator, form):
     X = data_for(BernoulliRBMInductive, 120)
     other = FORMS[form](X.copy())
-    first, second = (quick(estimator, max_iter=3, verbose=1).fit(rows) for rows in (X, other))
+    first, second = (quick(array_estimator, max_iter=3, verbose=1).fit(rows) for rows in (X, other))
     for name, arguments in READERS.items():
         expected, actual = (
             getattr(first, name)(X, *arguments),
@@ -74,12 +74,12 @@ def test_every_form_of_a_table_gives_the_same_results(estimator, form):
 
 
 @pytest.mark.parametrize("method", ["fit", *READERS])
-def test_bad_input_is_refused_by_every_method(estimator, method):
-    table = pd.DataFrame(data_for(estimator), columns=list("abcdef"))
-    call = getattr(quick(estimator, max_iter=1).fit(table), method)
+def test_bad_input_is_refused_by_every_method(array_estimator, method):
+    table = pd.DataFrame(data_for(array_estimator), columns=list("abcdef"))
+    call = getattr(quick(array_estimator, max_iter=1).fit(table), method)
     faults = [
         (table.assign(b=np.inf), "infinity"),
-        (table.assign(b="north"), "Column 'b'.*convert string"),
+        (table.assign(b="north"), "Column 'b'.*'north'"),
         (table.assign(b="north").astype({"b": "category"}), "Column 'b'"),
         (table.assign(c=pd.Timestamp(2020, 1, 1)), "Column 'c'"),
         (table[:0], "0 sample"),
@@ -117,10 +117,13 @@ def test_polars_dates_are_named():
 
 @pytest.mark.parametrize("form", [np.ma.asarray, list])
 @pytest.mark.parametrize("dtype", [np.float32, np.int64])
-def test_masked_cells_are_missing_cells(estimator, form, dtype):
-    X = data_for(estimator).astype(dtype)
+def test_masked_cells_are_missing_cells(array_estimator, form, dtype):
+    X = data_for(array_estimator).astype(dtype)
     is_hidden = np.eye(*X.shape, dtype=bool)
-    masked, rbm = form(np.ma.masked_equal(np.where(is_hidden, -9999, X), -9999)), quick(estimator)
+    masked, rbm = (
+        form(np.ma.masked_equal(np.where(is_hidden, -9999, X), -9999)),
+        quick(array_estimator),
+    )
     for method in rbm.fit, rbm.fit(X).transform, rbm.score, ICADensity().fit, Whitener().fit:
         with pytest.raises(ValueError, match="masked cells in column"):
             method(masked)
@@ -134,20 +137,17 @@ def test_a_list_of_masked_rows_is_a_table_with_missing_cells():
     assert_array_equal(rbm.impute(list(X)), rbm.impute(X.filled(np.nan)))
 
 
-def test_no_other_argument_loses_its_mask(estimator):
-    X, rbm = data_for(estimator), quick(estimator, 2, max_iter=1)
+def test_no_other_argument_loses_its_mask(array_estimator):
+    X, rbm = data_for(array_estimator), quick(array_estimator, 2, max_iter=1)
     square, weights = np.ma.masked_equal(np.eye(2), 0), np.ma.masked_equal(np.arange(200), 3)
     for call in (
         lambda: rbm.fit(X, sample_weight=weights),
         lambda: rbm.fit(X).inverse_transform(square),
-        lambda: estimator.from_parameters(square, [0, 0], [0, 0]),
+        lambda: array_estimator.from_parameters(square, [0, 0], [0, 0]),
         lambda: amari_error(square, np.eye(2)),
     ):
         with pytest.raises(ValueError, match="NaN"):
             call()
-
-
-
 
 
 @pytest.mark.parametrize("kind", [*ESTIMATORS.values()])
@@ -196,7 +196,7 @@ def test_any_fit_is_finite_and_normalised_or_clearly_refused(case, sizes, dtype,
         try:
             getattr(rbm, method)(X)
         except ValueError as error:
-            causes = "learning_rate", "1 sample", "whiten='learned' learns the noise"
+            causes = "learning_rate", "1 sample", "learns the noise"
             assert any(cause in str(error) for cause in causes)
             return
         outputs = rbm.score_samples(X), rbm.transform(X), rbm.gibbs(X), rbm.sample(3, 0)

@@ -33,9 +33,11 @@ def test_scores_match_enumeration(n_visible, n_hidden, scale, binary):
     assert_allclose(rbm.score_samples(X), model.log_density(X), atol=1e-8)
 
 
-def test_trained_attributes_are_the_papers_parameters(estimator):
-    X = data_for(estimator)
-    rbm = quick(estimator, 6, **({"whiten": None} if estimator is GaussianBinaryRBM else {})).fit(X)
+def test_trained_attributes_are_the_papers_parameters(array_estimator):
+    X = data_for(array_estimator)
+    rbm = quick(
+        array_estimator, 6, **({"whiten": None} if array_estimator is GaussianBinaryRBM else {})
+    ).fit(X)
     assert_allclose(rbm.score_samples(X), as_oracle(rbm).log_density(X))
 
 
@@ -44,7 +46,7 @@ def test_scores_do_not_depend_on_order_company_or_history(estimator):
     X = data_for(estimator, 500, 37)
     rbm, twin = (quick(estimator, 45, partition="ais", max_iter=3).fit(X) for _ in range(2))
     scores, order = rbm.score_samples(X), np.random.default_rng(0).permutation(500)
-    twin.gibbs(X)
+    twin.sample(1)
     assert_array_equal(twin.score_samples(X[order]), scores[order])
     assert_array_equal(rbm.score_samples(X[7:8]), scores[7:8])
     assert np.ptp(rbm.score_samples(np.tile(X[0], (500, 1)))) == 0

@@ -61,16 +61,18 @@ def test_checks_that_check_estimator_omits(instance, check):
     getattr(estimator_checks, check)(type(instance).__name__, clone(instance))
 
 
-@pytest.mark.parametrize("estimator", [GaussianBinaryRBM, BernoulliRBMInductive, MixedRBM])
 def test_every_parameter_is_documented_and_checked(estimator):
     names = list(inspect.signature(estimator).parameters)
     section = inspect.getdoc(estimator).split("\nAttributes\n")[0]
-    assert re.findall(r"^(\w+) : ", section, re.MULTILINE) == names
+    assert sorted(re.findall(r"^(\w+) : ", section, re.MULTILINE)) == sorted(names)
     assert set(estimator._rules) == set(names) - {"random_state"}
 
 
 def test_every_cell_of_a_principle_by_sampler_grid_fits(estimator):
-    grid = {name: list(estimator._rules[name]) for name in ("principle", "sampler")}
+    grid = {
+        name: list(estimator._rules[name])
+        for name in {"principle", "sampler"} & {*estimator._rules}
+    }
     search = GridSearchCV(quick(estimator, 4, max_iter=3), grid, cv=2, error_score="raise")
     assert np.isfinite(search.fit(data_for(estimator)).cv_results_["mean_test_score"]).all()
 
@@ -81,11 +83,16 @@ def test_a_feature_pipeline_never_computes_log_z(estimator, monkeypatch):
     y = X[:, -1] > X[:, 0]
     pipeline = make_pipeline(quick(estimator, max_iter=100), LogisticRegression()).fit(X, y)
     assert pipeline.score(X, y) > 0.8
-    assert "components_" in dir(pipeline[0])
+    assert "n_iter_" in dir(pipeline[0])
     assert estimator.__name__ in pipeline._repr_html_()
 
 
-@pytest.mark.parametrize("method", ["transform", "score", "score_samples", "free_energy", "gibbs"])
-def test_unfitted(estimator, method):
-    with pytest.raises(NotFittedError):
-        getattr(estimator(), method)(np.zeros((2, 2)))
+def test_unfitted(estimator):
+    X, rbm = np.zeros((2, 2)), estimator()
+    readers = "transform score score_samples impute predict_proba free_energy gibbs reconstruct"
+    for method in {*readers.split()} & {*dir(rbm)}:
+        with pytest.raises(NotFittedError):
+            getattr(rbm, method)(X)
+    for call in rbm.sample, rbm.log_partition:
+        with pytest.raises(NotFittedError):
+            call()

@@ -70,15 +70,15 @@ def test_fractions_are_learned_as_probabilities():
     assert stored == pytest.approx(dense, rel=0.1) and stored == pytest.approx(X.mean(), rel=0.3)
 
 
-def test_the_rows_are_never_made_dense(estimator, monkeypatch):
+def test_the_rows_are_never_made_dense(array_estimator, monkeypatch):
     X, sizes, toarray = sparse.csr_array(np.tile(BITS, (10, 1))), [], sparse.csr_array.toarray
-    rbm = quick(estimator, max_iter=1).fit(X)
+    rbm = quick(array_estimator, max_iter=1).fit(X)
     monkeypatch.setattr(
         sparse.csr_array, "toarray", lambda self: sizes.append(self.shape[0]) or toarray(self)
     )
     rbm.transform(X), rbm.free_energy(X)
     assert sum(sizes) <= rows._rows_per_chunk(X)  # One chunk is examined for a warning.
-    if estimator is BernoulliRBMInductive:
+    if array_estimator is BernoulliRBMInductive:
         counts = []
         for n_epochs in 1, 3:
             sizes.clear()

@@ -18,22 +18,13 @@ from sklearn_grbm._data.rows import Rows
 WEIGHTS = np.random.default_rng(0).integers(4, size=200)
 
 
-@pytest.fixture(params=[GaussianBinaryRBM, BernoulliRBMInductive, MixedRBM])
-def estimator(request):
-    return request.param
-
-
-def rows_for(estimator, n_rows=200):
-    return data_for(GaussianBinaryRBM if estimator is MixedRBM else estimator, n_rows)
-
-
 def in_upper_cluster(X):
     return X[:, 3:].sum(axis=1) > X[:, :3].sum(axis=1)
 
 
 @pytest.mark.parametrize("method", ["fit", "partial_fit"])
 def test_a_weight_of_zero_is_no_row_and_only_ratios_matter(estimator, method):
-    X = rows_for(estimator)
+    X = data_for(estimator)
 
     def features(rows, weights):
         rbm = quick(estimator, 4, max_iter=30)
@@ -48,13 +39,13 @@ def test_a_weight_of_zero_is_no_row_and_only_ratios_matter(estimator, method):
 
 @pytest.mark.parametrize("stops_early", [False, True])
 def test_weights_act_as_copies(estimator, stops_early):
-    X = rows_for(estimator, 600)
+    X = data_for(estimator, 600)
     weights = np.where(in_upper_cluster(X), 4, 1)
     rbm = quick(estimator, 3, max_iter=150, early_stopping=stops_early)
     weighted, unweighted = clone(rbm).fit(X, sample_weight=weights), clone(rbm).fit(X)
     repeated = rbm.set_params(max_iter=60).fit(np.repeat(X, weights, axis=0))
 
-    X = rows_for(estimator, 1000)
+    X = data_for(estimator, 1000)
     copies = np.repeat(X, weights := np.where(in_upper_cluster(X), 4, 1), axis=0)
     assert weighted.score(X, sample_weight=weights) == pytest.approx(weighted.score(copies))
     assert weighted.score(copies) == pytest.approx(repeated.score(copies), abs=0.05)
@@ -80,7 +71,7 @@ def test_weights_compare_across_a_streams_chunks():
 
 
 def test_automatic_settings_go_by_the_effective_number_of_rows():
-    X = rows_for(GaussianBinaryRBM)
+    X = data_for(GaussianBinaryRBM)
     weights = np.where(np.arange(200) < 8, 1, 1e-4)
     rbm = quick(GaussianBinaryRBM, 2, max_iter=1).fit(X, sample_weight=weights)
     assert rbm.whitener_.method == "standardize" != clone(rbm).fit(X).whitener_.method
@@ -94,13 +85,13 @@ def test_a_table_gets_no_level_from_rows_without_weight():
 @pytest.mark.parametrize("method", ["fit", "partial_fit", "score"])
 @pytest.mark.parametrize("weights", [-WEIGHTS, WEIGHTS * np.nan, 0 * WEIGHTS, WEIGHTS[1:], "heavy"])
 def test_bad_weights_are_refused(estimator, method, weights):
-    rbm = estimator(2, random_state=0).partial_fit(X := rows_for(estimator))
+    rbm = estimator(2, random_state=0).partial_fit(X := data_for(estimator))
     with pytest.raises(ValueError, match="sample_weight"):
         getattr(rbm, method)(X, sample_weight=weights)
 
 
 def test_weights_are_routed(estimator):
-    X, rbm, folds = rows_for(estimator), quick(estimator, 3, max_iter=50), KFold(2)
+    X, rbm, folds = data_for(estimator), quick(estimator, 3, max_iter=50), KFold(2)
     train, test = next(folds.split(X))
     fitted = clone(rbm).fit(X[train], sample_weight=WEIGHTS[train])
     with sklearn.config_context(enable_metadata_routing=True):
@@ -115,7 +106,7 @@ def test_epochs_and_moments_follow_the_weights(weights):
     X = rng.normal(size=(len(weights), 2))
     order = Rows(X, np.arange(len(X)), None, weights).epoch(rng)
     assert np.abs(np.bincount(order, minlength=len(X)) - weights).max() < 1 + 1e-9
-    moments = Moments.of(np.array_split(X, 2), 2, full=True, weights=weights)
+    moments = Moments.empty(2, full=True).updated(np.array_split(X, 2), weights=weights)
     assert_allclose(moments.mean, np.average(X, axis=0, weights=weights), atol=1e-12)
     covariance = moments.root.T @ moments.root / len(X)
     assert_allclose(covariance, np.cov(X.T, aweights=weights, bias=True), atol=1e-12)
