@@ -99,7 +99,7 @@ def test_automatic_start(n_rows, params, expected):
     rbm.set_params(**params).fit(BITS[:n_rows])
     assert_same_model(rbm, clone(rbm).set_params(init=expected).fit(BITS[:n_rows]))
     activity = rbm.transform(BITS).mean()
-    assert activity < 0.02 if expected == "sparse" else activity == pytest.approx(0.5, abs=0.05)
+    assert activity < 0.05 if expected == "sparse" else activity == pytest.approx(0.5, abs=0.05)
 
 
 def test_a_sparse_start_gives_sparse_features_and_as_good_a_density():

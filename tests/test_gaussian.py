@@ -252,7 +252,7 @@ def test_a_stream_whose_columns_wake_up_late(whiten):
     ],
 )
 def test_automatic_whitening(X, method, expected):
-    assert getattr(quick(GaussianBinaryRBM, max_iter=1), method)(X)._whiten_method == expected
+    assert getattr(quick(GaussianBinaryRBM, max_iter=1), method)(X).plan_["whiten"] == expected
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy.special import expit
 from sklearn.cluster import KMeans
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.preprocessing import scale
@@ -79,6 +80,15 @@ def blobs(folder: Path, is_binary: bool = False) -> Data:
     return 12 * rng.normal(size=(5, 8))[labels] + rng.normal(size=(1500, 8)), None
 
 
+def populations(folder: Path) -> Data:
+    """Wide rows of bits, each a blend of four broad populations."""
+    rng = np.random.default_rng(7)
+    rates = expit(rng.normal(-1, 1, 800) + rng.normal(size=(4, 800)))
+    return 1.0 * (
+        rng.random((3000, 800)) < rng.dirichlet([0.2, 0.1, 0.1, 0.05], 3000) @ rates
+    ), None
+
+
 def sources(n_sources: int, folder: Path) -> Data:
     """Mixtures of independent sources with heavy tails."""
     rng = np.random.default_rng(7)
@@ -110,6 +120,7 @@ TASKS = {
     "12 sources": Task(Gaussian, partial(sources, 12), {"n_components": 42}),
     "48 sources": Task(Gaussian, partial(sources, 48), {"n_components": 96}),
     "binary blobs": Task(Binary, partial(blobs, is_binary=True), {"n_components": 5}, True),
+    "populations": Task(Binary, populations, {"n_components": 12}, has_modes=True),
     "pendigits bits": Task(Binary, partial(bits, "pendigits"), {"n_components": 64}, True),
     "pendigits bits, short": Task(Binary, partial(bits, "pendigits"), {"max_iter": 10}),
     "spambase bits, short": Task(Binary, partial(bits, "spambase"), {"max_iter": 10}),

@@ -40,10 +40,15 @@ def twice_the_epochs(*arguments: Any) -> int:
     return 2 * plan._max_iter(*arguments)
 
 
-MODES = ["pendigits", "auto_mpg, one-hot", "pendigits bits"]
+MODES = ["auto_mpg, one-hot", "populations"]
 CASES = {
-    "balancing": Case(MODES, names={"_training.fit.balanced": lambda plan, data, run, _: run}),
+    "balancing": Case(
+        [*MODES, "pendigits"], names={"_training.fit.balanced": lambda plan, data, run, _: run}
+    ),
     "settling": Case(MODES, names={"_training.balance._SETTLING_GAP": np.inf}),
+    "excused losses": Case(
+        MODES, names={"_training.stopping.EarlyStopping._excuse": always(False)}
+    ),
     "k-means start": Case(
         ["blobs", "binary blobs"], names={PROFILE + "has_far_clusters": always(0)}
     ),

@@ -14,10 +14,10 @@ _MIN_VARIANCE = 0.1  # In a unit that is nearly always off or on, a few chains c
 _DRIFT = 0.3  # In a unit's mean over the chains: five times its noise.
 
 
-def chains_mix(annealer: Annealer) -> bool:
-    """Return whether short chains from the data forget their starts, and yet stay near the data.
+def probe_chains(annealer: Annealer) -> tuple[bool, bool]:
+    """Return whether short chains from the data stick at their starts, and whether they drift.
 
-    If not, the model has separate modes, or its mass is not where the data are.
+    They stick if the model has separate modes, and drift if its mass is not where the data are.
     """
     first = 1.0 * annealer.summary.hidden_states[:CHAINS_PER_BLOCK]
     chains = annealer.burn_in(first, _N_PROBE_STEPS, np.random.default_rng(annealer.seed))
@@ -25,7 +25,7 @@ def chains_mix(annealer: Annealer) -> bool:
     covariance = (first * last).mean(axis=0) - first.mean(axis=0) * last.mean(axis=0)
     variance = np.maximum((first.var(axis=0) + last.var(axis=0)) / 2, _MIN_VARIANCE)
     are_stuck = (covariance > _STUCK_CORRELATION * variance).any()
-    return not (are_stuck or np.abs((last - first).mean(axis=0)).max() > _DRIFT)
+    return bool(are_stuck), bool(np.abs((last - first).mean(axis=0)).max() > _DRIFT)
 
 
 class ShareGap(NamedTuple):

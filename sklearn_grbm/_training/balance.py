@@ -20,7 +20,7 @@ from .._data.rows import MIN_SAMPLED_ROWS, N_SAMPLED_ROWS, WORKSPACE_SIZE
 from .._inference.anneal import BUDGET, CHEAP_BUDGET, Budget, anneal
 from .._inference.annealer import Annealer
 from .._inference.particles import Particles, fit_tilt, merged
-from .._inference.shares import ShareGap, chains_mix, share_gap
+from .._inference.shares import ShareGap, probe_chains, share_gap
 from .._model.rbm import RBM
 from .loop import EpochObserver, Run, train
 from .plan import Plan
@@ -39,9 +39,9 @@ _MIN_VARIANCE = 0.01  # Of a hidden unit, so that one which the data never use i
 # Effort is counted in steps of one chain. Rounds start small, as a gross error shows at once, and
 # each costs as much again for its scouting.
 _FIRST_EFFORT, _GROWTH = 5e4, 1.3
-# A tilt cannot mend the shape of a mode that training starved of chains. So if over 5% of the mass
-# is misplaced, the model first *settles*: it trains on slowly, while chains jump between modes.
-_SETTLING_GAP, _RESTARTED_SHARE = 0.05, 0.1
+# A tilt cannot mend the shape of a mode that training starved of chains. So if 15% of the mass
+# seems misplaced, the model first *settles*: it trains on slowly, while chains jump between modes.
+_SETTLING_GAP, _RESTARTED_SHARE = 0.15, 0.1
 _SETTLING_SHARE, _MAX_SETTLING_UPDATES = 1 / 3, 2500
 _SETTLING_RATE, _SETTLING_GIBBS_STEPS = 0.3, 4
 
@@ -135,7 +135,7 @@ def balanced(plan: Plan, data: TrainingSet, run: Run, start: TrainingState) -> R
     """Mend the shares of a run's model if its chains stick or drift, and measure what is left."""
     state, n_updates = run.state, run.state.n_updates - start.n_updates
     is_sampled = state.chains is not None or plan.sampler == "exact"
-    if plan.is_stream or run.has_collapsed or not (is_sampled and n_updates):
+    if plan.is_stream or run.has_collapsed or not (plan.balance_modes and is_sampled and n_updates):
         return run
     if data.rows.n_effective < MIN_SAMPLED_ROWS or state.rbm.n_hidden > _MAX_TILTED_UNITS:
         return run
@@ -146,12 +146,14 @@ def balanced(plan: Plan, data: TrainingSet, run: Run, start: TrainingState) -> R
         budget = min(2 * training, BUDGET / step_cost)
         if not plan.finishes_on_all_rows:
             budget = min(budget, max(training / 2, CHEAP_BUDGET / step_cost))
-        if max(budget, CHEAP_BUDGET / step_cost) < 2 * _FIRST_EFFORT or chains_mix(tilts.annealer):
+        if max(budget, CHEAP_BUDGET / step_cost) < 2 * _FIRST_EFFORT:
+            return run
+        if not any(probe_chains(tilts.annealer)):
             return run
         particles, in_data = tilts.anneal(), tilts.annealer.summary.hidden_states
         if state.chains is not None:  # An exact gradient leaves nothing to mend, only to report.
             gap = share_gap(particles.hidden, particles.weights, in_data, _N_ROWS)
-            if gap.proven > _SETTLING_GAP:
+            if gap.in_model - gap.in_data > _SETTLING_GAP:
                 with suppress(DivergenceError):
                     state = _settled(plan, data, state, n_updates, particles)
                 tilts = _Tilts(plan, data, state)

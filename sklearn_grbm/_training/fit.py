@@ -15,7 +15,7 @@ from .loop import EpochObserver, Run, Split, train
 from .plan import Plan
 from .starts import initial_rbm
 from .state import TrainingState
-from .stopping import MAX_BETAS
+from .stopping import MAX_BETAS, is_far_worse
 from .trainer import DivergenceError
 from .training_set import TrainingSet
 
@@ -56,9 +56,10 @@ def _run(
     training = replace(data, rows=split.train) if split else data
     start = resumed or TrainingState(initial_rbm(plan, training, seed), seed)
     run = train(plan, data, start, split, observer)
-    if not plan.balance_modes:
-        return run
-    return balanced(plan, data if plan.finishes_on_all_rows else training, run, start)
+    run = balanced(plan, data if plan.finishes_on_all_rows else training, run, start)
+    if run.fallback and is_far_worse(plan, data, run.state.result, run.fallback.result, seed):
+        return Run(run.fallback, run.history, has_collapsed=True)
+    return run
 
 
 def _restart(*arguments: Any) -> Run | str:

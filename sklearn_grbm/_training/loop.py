@@ -49,6 +49,8 @@ class Run(NamedTuple):
     history: list[Epoch]
     has_collapsed: bool = False
     """Whether early stopping had to fall back to nearly the initial model."""
+    fallback: TrainingState | None = None
+    """The best checkpoint, if early stopping left a loss for balancing to mend."""
     gap: ShareGap | None = None
     """What balancing left wrong of the modes' shares, if it measured them."""
 
@@ -128,11 +130,13 @@ def train(
 ) -> Run:
     """Train from ``start``. Given a split of the rows, stop early on its validation part."""
     trainer = Trainer(plan, replace(data, rows=split.train) if split else data, start)
-    stopping = EarlyStopping(trainer, split.validation) if split else None
-    if not (stopping and plan.finishes_on_all_rows):
+    if split is None:
+        history, _ = _run_epochs(trainer, plan.max_iter, observer)
+        return Run(trainer.checkpoint(), history)
+    stopping = EarlyStopping(trainer, split.validation)
+    if not plan.finishes_on_all_rows:
         history, _ = _run_epochs(trainer, plan.max_iter, observer, stopping)
-        state = stopping.kept if stopping else trainer.checkpoint()
-        return Run(state, history, bool(stopping and stopping.has_collapsed()))
+        return Run(stopping.kept, history, stopping.has_collapsed(), stopping.fallback)
     # Up to two thirds of the epochs run the first half of the schedule. The second half then takes
     # half as many epochs as were kept, on all rows. The validation score then flatters the model,
     # but a clearly worse model is still not kept.
@@ -143,4 +147,4 @@ def train(
         stopping.rewind()
         trainer, n_epochs = Trainer(plan, data, stopping.kept), math.ceil(stopping.kept_epochs / 2)
         history += _run_epochs(trainer, max(n_epochs, 1), observer, stopping, (0.5, 1.0))[0]
-    return Run(stopping.kept, history, has_collapsed)
+    return Run(stopping.kept, history, has_collapsed, stopping.fallback)

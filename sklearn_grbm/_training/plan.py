@@ -194,6 +194,7 @@ def _n_linear_units(p: Plan, data: Profile) -> int:
     is_free = p.learns_all_noise and p.whiten is not None and p.init not in ("melchior", "normal")
     is_free &= data.kind == "table" or (data.kind == "gaussian" and p.n_scales == 1)
     n_directions = len(data.layer.bias) - len(data.layer.levels.sizes)
+    n_directions -= len(data.two_valued_columns) if p.init == "indicators" else 0
     if not (is_free and data.is_new) or data.is_stream:
         return 0
     if n_directions > _MAX_DIRECTIONS_PER_UNIT * p.n_components:
@@ -218,7 +219,7 @@ def _full_noise_from(p: Plan, data: Profile) -> float:
     # Until then the hidden units learn the columns' correlations, which makes the best features.
     reaches_end = p.finishes_on_all_rows or not p.early_stopping
     is_late = data.kind == "gaussian" and data.is_new and reaches_end and not data.is_stream
-    return 0.8 if is_late else 0.0
+    return is_late * (0.8 if data.layer.n_normal > _MAX_NARROW_COLUMNS else 0.5)
 
 
 def stops_early(early_stopping: bool | str, max_iter: int | str) -> bool:

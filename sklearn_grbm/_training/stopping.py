@@ -3,9 +3,13 @@
 import numpy as np
 
 from .._data.rows import N_SAMPLED_ROWS, Rows
+from .._inference.annealer import CHAINS_PER_BLOCK
+from .._inference.shares import probe_chains
 from .._model.rbm import RBM
+from .plan import Plan
+from .state import TrainingState
 from .trainer import Trainer
-from .training_set import N_ROUGH_CHAINS, RoughScores
+from .training_set import N_ROUGH_CHAINS, RoughScores, TrainingSet
 
 MAX_BETAS = 1000
 """The longest schedule of a rough score."""
@@ -24,11 +28,22 @@ def _noise_of_difference(first: RoughScores, second: RoughScores) -> float:
     return float(np.sqrt(variance + first.error**2 + second.error**2))
 
 
+def is_far_worse(plan: Plan, data: TrainingSet, later: RBM, earlier: RBM, seed: int) -> bool:
+    """Return whether training has failed. Unlike overfitting, that hurts the training rows."""
+    rows = data.rows.sample(N_SAMPLED_ROWS, np.random.default_rng(0))
+    new, old = (data.rough_scores(plan.backend, x, rows, seed) for x in (later, earlier))
+    margin = 1 + _COLLAPSE_PER_COLUMN * len(data.mean) + new.error + old.error
+    return bool(np.mean(old.values - new.values) > margin)
+
+
 class EarlyStopping:
     """Checks at growing intervals, and keeps the latest checkpoint that is as good as the best.
 
     A check counts as worse only if it trails the best by more than the noise of the comparison,
     so neither a plateau nor a lucky estimate of log Z ends training.
+
+    While chains stick, the masses of a model's modes swing by many nats. Balancing mends that
+    afterwards, so such a loss is *excused*.
     """
 
     def __init__(self, trainer: Trainer, validation: Rows) -> None:
@@ -37,6 +52,8 @@ class EarlyStopping:
         self._best: RoughScores | None = None
         self._last_check = 0  # Updates from the start of this run to the latest check.
         self._worse: list[tuple[float, RBM]] = []  # The checks since the kept one, with scores.
+        self.fallback: TrainingState | None = None
+        """The best checkpoint, if a loss beside it was excused."""
         self.check(trainer, n_epochs=0)
 
     def is_due(self, trainer: Trainer) -> bool:
@@ -52,26 +69,40 @@ class EarlyStopping:
         self._last_check, state = trainer.n_updates - self._first_update, trainer.checkpoint()
         new = self._scores(state.result, self._validation)
         best, score = self._best or new, float(new.values.mean())
-        self._best = best = new if score - new.error > best.values.mean() - best.error else best
-        if best.values.mean() - score > _noise_of_difference(new, best):
+        if score - new.error >= best.values.mean() - best.error:
+            self._best, self._best_state, self.fallback, best = new, state, None, new
+        loss = best.values.mean() - score
+        if loss > _noise_of_difference(new, best) and not self._excuse(state.result, loss):
             self._worse.append((score, state.result))
         else:
             self._worse, self.kept, self.kept_epochs = [], state, n_epochs
         return score
+
+    def _excuse(self, rbm: RBM, loss: float) -> bool:
+        # If no check has beaten the start, the rate is too high, which balancing cannot mend.
+        if not self._plan.balance_modes or self._best_state.n_updates == self._first_update:
+            return False
+        data, seed = self._data, self._seed
+        parts = self._validation, data.rows.sample(N_SAMPLED_ROWS, np.random.default_rng(0))
+        models = rbm, self._best_state.result
+        energies = [[data.free_energy(x, rows, seed).mean() for rows in parts] for x in models]
+        on_validation, on_training = np.subtract(*energies)  # The losses, but for log Z.
+        if on_validation - on_training > loss:  # Training rows gained, so this is overfitting.
+            return False
+        annealer = data.annealer(self._plan.backend, rbm, 1, seed, CHAINS_PER_BLOCK)
+        if are_stuck := probe_chains(annealer)[0]:
+            self.fallback = self._best_state
+        return are_stuck
 
     @property
     def should_stop(self) -> bool:
         return len(self._worse) >= self._plan.n_iter_no_change and self._last_check >= _MIN_UPDATES
 
     def has_collapsed(self) -> bool:
-        """Return whether training failed early. Unlike overfitting, that hurts training rows."""
         if self.kept.n_updates - self._first_update >= _EARLY_SHARE * self._last_check:
             return False
-        rows = self._data.rows.sample(N_SAMPLED_ROWS, np.random.default_rng(0))
-        models = self.kept.result, min(self._worse, key=lambda check: check[0])[1]
-        kept, worst = (self._scores(rbm, rows) for rbm in models)
-        margin = 1 + _COLLAPSE_PER_COLUMN * len(self._data.mean) + kept.error + worst.error
-        return bool(np.mean(kept.values - worst.values) > margin)
+        _, worst = min(self._worse, key=lambda check: check[0])
+        return is_far_worse(self._plan, self._data, worst, self.kept.result, self._seed)
 
     def rewind(self) -> None:
         """Count from the kept checkpoint on."""
