@@ -96,12 +96,7 @@ def _fitted_models(
 
 
 def _trial(
-    train: Matrix,
-    test: Matrix,
-    mixing: np.ndarray | None,
-    rbm: GaussianBinaryRBM,
-    n_gaussians: int,
-    seed: int,
+    train: Matrix, test: Matrix, mixing: Any, rbm: GaussianBinaryRBM, n_gaussians: int, seed: int
 ) -> list[tuple[str, float, float, float, float]]:
     results = []
     for name, scorer, seconds, get_filters in _fitted_models(train, rbm, n_gaussians, seed):

@@ -24,6 +24,7 @@ from ._training.training_set import TrainingSet
 from ._validation import BOOLEAN, POSITIVE
 from ._whitening import Whitener
 
+_STARTS = "ica", "random", "indicators", "kmeans", "melchior", "normal"
 _NEAR_SIGMA_FLOOR = 1.05 * SIGMA_FLOOR  # An average of iterates stays a little above the floor.
 
 
@@ -126,9 +127,7 @@ class GaussianBinaryRBM(ArrayRBM):
     whiten: str | None = parameter("auto", "auto", "learned", "zca", "standardize", None)
     variance: str = parameter("diag", "diag", "spherical", "fixed")
     n_scales: int = parameter(1, N_SCALES)
-    init: str = parameter(
-        "auto", "auto", "ica", "random", "indicators", "kmeans", "melchior", "normal"
-    )
+    init: str = parameter("auto", "auto", *_STARTS)
     tau: float = parameter(0.01, POSITIVE)
     sigma_rate: float = parameter(0.3, POSITIVE)
     learn_visible_bias: bool = parameter(True, *BOOLEAN)
@@ -196,9 +195,8 @@ class GaussianBinaryRBM(ArrayRBM):
         return np.arange(self.n_features_in_)
 
     def _layer(self, rows: Matrix, weights: np.ndarray | None, is_new: bool) -> Layer:
-        return Layer.of(
-            GaussianBlock.standard(rows.shape[1] if is_new else len(self._columns.columns))
-        )
+        n_visible = rows.shape[1] if is_new else len(self._columns.columns)
+        return Layer.of(GaussianBlock.standard(n_visible))
 
     def _training_set(self, plan: Plan, data: Profile) -> TrainingSet:
         for name, value in ("whiten", plan.whiten), ("init", plan.init):

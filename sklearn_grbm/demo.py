@@ -29,10 +29,8 @@ def _main() -> None:
 
     start = time.perf_counter()
     # Halving the photographs averages out their JPEG blocks; the logarithm evens out contrast.
-    images = [
-        np.log(10 + image[:426].reshape(213, 2, 320, 2, 3).mean(axis=(1, 3, 4)))
-        for image in load_sample_images().images
-    ]
+    halved = (image[:426].reshape(213, 2, 320, 2, 3) for image in load_sample_images().images)
+    images = [np.log(10 + blocks.mean(axis=(1, 3, 4))) for blocks in halved]
     patches = datasets.load_patches(options.patches, 8, images=images, random_state=0)
     train, test = train_test_split(patches, random_state=0)
     print(f"Searching learning rates for a GRBM with 64 hidden units on {len(train):,} patches")
@@ -53,12 +51,9 @@ def _main() -> None:
 
     figure = Figure(figsize=(9, 4.8), layout="constrained")
     axes = figure.subplots(1, 2, gridspec_kw={"wspace": 0.08})
-    pictures = {
-        "Filters: what each unit looks for": rbm.components_,
-        "Weights: what it adds to a patch": rbm.inverse_transform(np.eye(64))
-        - rbm.intercept_visible_,
-    }
-    for ax, (title, rows) in zip(axes, pictures.items(), strict=True):
+    weights = rbm.inverse_transform(np.eye(64)) - rbm.intercept_visible_
+    titles = "Filters: what each unit looks for", "Weights: what it adds to a patch"
+    for ax, title, rows in zip(axes, titles, (rbm.components_, weights), strict=True):
         plotting.plot_filters(rows, (8, 8), ax=ax)
         ax.set_title(title)
     figure.savefig(options.output, dpi=90)

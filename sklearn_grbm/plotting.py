@@ -54,10 +54,8 @@ def _show_grid(images: np.ndarray, low: float, high: float, ax: Axes | None) -> 
     box = ax.get_position(original=True).transformed(ax.figure.transSubfigure)
     ideal = math.sqrt(n_images * box.width / box.height * height / width)
     # A ragged last row costs as much as being 35% off the ideal number of columns.
-    n_columns = min(
-        range(1, n_images + 1),
-        key=lambda count: abs(math.log(count / ideal)) + 0.3 * (n_images % count > 0),
-    )
+    counts = np.arange(1, n_images + 1)
+    n_columns = counts[np.argmin(np.abs(np.log(counts / ideal)) + 0.3 * (n_images % counts > 0))]
     grid = np.full((math.ceil(n_images / n_columns) * height - 1, n_columns * width - 1), np.nan)
     for index, image in enumerate(images):
         top, left = index // n_columns * height, index % n_columns * width

@@ -92,17 +92,7 @@ class TorchBackend(Backend):
     """The primitives on the tensors of one of PyTorch's devices."""
 
     is_host = False
-    xp: Any = SimpleNamespace(
-        amax=torch.amax,
-        clip=torch.clamp,
-        exp=torch.exp,
-        log=torch.log,
-        matmul=_matmul,
-        maximum=torch.clamp_min,
-        multiply=torch.mul,
-        sqrt=torch.sqrt,
-        where=torch.where,
-    )
+    xp: Any = SimpleNamespace(**vars(torch) | {"matmul": _matmul, "maximum": torch.clamp_min})
 
     def __init__(self, device: str) -> None:
         self.device, self._is_cuda = torch.device(device), device != "cpu"

@@ -51,9 +51,8 @@ class Column(NamedTuple):
         """Return the values as finite float64 numbers, or NaN for a text like "nan"."""
         for value in self.values if self.values.dtype == object else ():
             if parsed(value) is None:
-                raise ValueError(
-                    f"Column {self.name!r} should hold numbers, but has the value {value!r}. {remedy}"
-                )
+                problem = f"Column {self.name!r} should hold numbers, but has the value {value!r}."
+                raise ValueError(f"{problem} {remedy}")
         if np.isinf(numbers := self.values.astype(np.float64)).any():
             raise ValueError(
                 f"Column {self.name!r} contains infinity. Replace it by a finite number, or by NaN."
@@ -253,9 +252,8 @@ def _series(layout: Layout, position: int, cells: np.ndarray, dtype: Any) -> nw.
         return nw.from_native(own.infer_objects(), series_only=True)
     values = as_values(cells.tolist()) if cells.dtype == object else cells
     is_empty = is_float and np.isnan(cells).all()
-    series = nw.new_series(
-        name, [None] * len(cells) if is_empty else values.tolist(), backend=library
-    )
+    listed = [None] * len(cells) if is_empty else values.tolist()
+    series = nw.new_series(name, listed, backend=library)
     becomes_text = dtype == nw.String and values.dtype != object and not is_empty
     with suppress(nw.exceptions.NarwhalsError, NotImplementedError):
         if not (is_truncated or becomes_text or dtype == nw.Unknown):
@@ -283,8 +281,6 @@ def new_table(layout: Layout, columns: list[np.ndarray], levels: dict[int, np.nd
         for position, column in enumerate(columns):
             array[:, position] = column
         return array
-    first, *others = (
-        _series(layout, position, cells, _named_type(layout, position, levels.get(position)))
-        for position, cells in enumerate(columns)
-    )
+    dtypes = [_named_type(layout, at, levels.get(at)) for at in range(len(columns))]
+    first, *others = (_series(layout, at, cells, dtypes[at]) for at, cells in enumerate(columns))
     return first.to_frame().with_columns(others).to_native()

@@ -234,8 +234,7 @@ class Rows:
 
     def chunks(self) -> Iterator[np.ndarray]:
         """Read all rows in order."""
-        n_rows = _rows_per_chunk(self.matrix)
-        for start in range(0, len(self), n_rows):
+        for start in range(0, len(self), n_rows := _rows_per_chunk(self.matrix)):
             yield self.read(slice(start, start + n_rows))
 
     def to_float64(self) -> np.ndarray:

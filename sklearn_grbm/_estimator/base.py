@@ -390,11 +390,7 @@ class BaseRBM(Parameters, Transformer, ABC):
 
     @uses_device
     def sample(
-        self,
-        n_samples: int = 1,
-        random_state: Any = None,
-        *,
-        given: Mapping[Any, Any] | None = None,
+        self, n_samples: int = 1, random_state: Any = None, *, given: Mapping | None = None
     ) -> Any:
         """Draw new rows. They are not anonymised data: a model can reproduce its training rows.
 

@@ -78,7 +78,5 @@ class EpochTasks(EpochObserver):
         self._epoch.call_on_fit_task_begin(**self._task.arguments)
 
     def end(self, so_far: Callable[[], Any]) -> bool:
-        return self._epoch.call_on_fit_task_end(
-            **self._task.arguments,
-            reconstruction_attributes=lambda: self._attributes_for(so_far()),
-        )
+        attributes = {"reconstruction_attributes": lambda: self._attributes_for(so_far())}
+        return self._epoch.call_on_fit_task_end(**self._task.arguments, **attributes)

@@ -42,7 +42,7 @@ def _medians(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _robust_spread(X: Matrix) -> Spread:
-    center, _ = _medians(sample := dense(X[sample_positions(*X.shape, None)]))
+    center, _ = _medians(sample := dense(X[sample_positions(X.shape[0], X.shape[1], None)]))
     deviations = np.abs(sample - center)
     # Without the rows at the centre, as most rows of a sparse column are.
     deviation, counts = _medians(np.where(deviations > 0, deviations, np.nan))
@@ -171,8 +171,8 @@ def warn_if_unbalanced(gap: ShareGap | None) -> None:
         warn(
             f"The model gives its modes the wrong shares: about {gap.in_model:.0%} of its samples "
             f"lie in or beyond clusters that hold {gap.in_data:.0%} of the training rows. Use fit "
-            "with principle='ml', a sampler other than 'cd', and balance_modes=True. If that is not "
-            "enough, try more epochs, a lower learning_rate, or more n_gibbs_steps or n_components.",
+            "with principle='ml', a sampler other than 'cd', and balance_modes=True. Beyond that, "
+            "try more epochs, a lower learning_rate, or more n_gibbs_steps or n_components.",
             ConvergenceWarning,
         )
 

@@ -32,9 +32,7 @@ def check_sample_size(n_samples: int, n_columns: int, n_hidden: int) -> None:
 
 def _check_size(what: str, size: int, remedy: str) -> None:
     if size > _MAX_SIZE:
-        raise ValueError(
-            f"{what} would hold more than the limit of {_MAX_SIZE:,} numbers. {remedy}"
-        )
+        raise ValueError(f"{what} would exceed the limit of {_MAX_SIZE:,} numbers. {remedy}")
 
 
 def check_weights_size(n_columns: int, n_hidden: int) -> None:

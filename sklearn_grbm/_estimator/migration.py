@@ -115,11 +115,9 @@ def _schema(state: State) -> State:
 
 def from_format_2(state: State) -> State:
     """Return the state in format 3."""
-    records = {
-        name: state.pop(name)
-        for name in ("_state", "_whitening")
-        if isinstance(state.get(name), dict) and "_record" in state[name]  # Else it is a user's.
-    }
+    names = [name for name in ("_state", "_whitening") if isinstance(state.get(name), dict)]
+    # One without that key is a user's own.
+    records = {name: state.pop(name) for name in names if "_record" in state[name]}
     if "_whitening" in records:
         records["_whitening"] = {"kind": "whitening", **_fields(records["_whitening"])}
     if "_state" in records:

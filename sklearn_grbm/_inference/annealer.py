@@ -42,18 +42,13 @@ class DataSummary:
 
     @classmethod
     def of(
-        cls,
-        rbm: RBM,
-        rows: Rows,
-        data_mean: np.ndarray,
-        seed: int,
-        n_states: int = N_SUMMARY_STATES,
+        cls, rbm: RBM, rows: Rows, mean: np.ndarray, seed: int, n_states: int = N_SUMMARY_STATES
     ) -> Self:
         rng = np.random.default_rng(seed)
         sample = rows.sample(max(N_SAMPLED_ROWS, n_states), rng)
         chances = np.vstack([expit(rbm.hidden_logits(x)) for x in sample.at_scale_one(rbm, rng)])
         states = rng.random((n_states, rbm.n_hidden)) < chances[np.arange(n_states) % len(sample)]
-        return cls(data_mean, chances.mean(axis=0), states, rows.n_effective)
+        return cls(mean, chances.mean(axis=0), states, rows.n_effective)
 
     def updated(self, rbm: RBM, rows: Rows, data_mean: np.ndarray, seed: int) -> Self:
         """Mix in a stream's newest chunk, forgetting over N_SAMPLED_ROWS rows."""

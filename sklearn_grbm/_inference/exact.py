@@ -74,11 +74,10 @@ class Enumeration(NamedTuple):
         counts = rng.multinomial(n_states, softmax(log_totals))
         highs = np.flatnonzero(counts)
         rows = (row for block in self._blocks(highs) for row in block)
-        numbers = [
-            (high << self._n_low) + rng.choice(len(row), counts[high], p=softmax(row))
-            for high, row in zip(highs, rows, strict=True)
-        ]
-        states = bits_of(rng.permutation(np.concatenate(numbers)), self.n_bits)
+        pairs = zip(counts[highs], rows, strict=True)
+        lows = np.hstack([rng.choice(len(row), count, p=softmax(row)) for count, row in pairs])
+        numbers = (np.repeat(highs, counts[highs]) << self._n_low) + lows
+        states = bits_of(rng.permutation(numbers), self.n_bits)
         return states, float(logsumexp(log_totals))
 
 

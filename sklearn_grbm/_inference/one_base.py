@@ -8,7 +8,14 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import logsumexp
 
-from .annealer import MAX_N_BETAS, RELATIVE_ROUNDING, AnnealedChains, Annealer, refined_schedule
+from .annealer import (
+    CHAINS_PER_BLOCK,
+    MAX_N_BETAS,
+    RELATIVE_ROUNDING,
+    AnnealedChains,
+    Annealer,
+    refined_schedule,
+)
 from .exact import enumeration, enumeration_cost
 from .modes import mean_field_bound
 from .particles import N_STDERRS, LogPartition
@@ -77,7 +84,7 @@ def _both_ways(
 def one_base_log_z(annealer: Annealer, n_betas: int | None) -> OneBaseResult:
     """Run AIS both ways on an even schedule or, given None, on ever longer ones till they agree."""
     # The search for a bound costs under half of the first run.
-    bound = mean_field_bound(annealer, n_starts=128, n_steps=16)
+    bound = mean_field_bound(annealer, n_starts=CHAINS_PER_BLOCK, n_steps=16)
     betas = np.linspace(0, 1, n_betas or _FIRST_N_BETAS)
     while True:
         result, step_std = _both_ways(annealer, betas, bound)

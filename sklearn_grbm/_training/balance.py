@@ -22,7 +22,7 @@ from .._inference.annealer import Annealer
 from .._inference.particles import Particles, fit_tilt, merged
 from .._inference.shares import ShareGap, probe_chains, share_gap
 from .._model.rbm import RBM
-from .loop import EpochObserver, Run, train
+from .loop import EpochObserver, Run, Split, train
 from .plan import Plan
 from .state import TrainingState
 from .trainer import DivergenceError
@@ -128,14 +128,14 @@ def _settled(
         max_iter=math.ceil(n_updates / math.ceil(len(rows) / plan.batch_size)),
         jumps=True,
     )
-    return train(slower, replace(data, rows=rows), start, None, EpochObserver()).state
+    return train(slower, Split(data, replace(data, rows=rows)), start, EpochObserver()).state
 
 
 def balanced(plan: Plan, data: TrainingSet, run: Run, start: TrainingState) -> Run:
     """Mend the shares of a run's model if its chains stick or drift, and measure what is left."""
     state, n_updates = run.state, run.state.n_updates - start.n_updates
-    is_sampled = state.chains is not None or plan.sampler == "exact"
-    if plan.is_stream or run.has_collapsed or not (plan.balance_modes and is_sampled and n_updates):
+    is_sampled = n_updates and (state.chains is not None or plan.sampler == "exact")
+    if plan.is_stream or run.has_collapsed or not (plan.balance_modes and is_sampled):
         return run
     if data.rows.n_effective < MIN_SAMPLED_ROWS or state.rbm.n_hidden > _MAX_TILTED_UNITS:
         return run

@@ -27,17 +27,17 @@ def fit_rbm(
     plan: Plan, data: TrainingSet, resumed: TrainingState | None, seed: int, observer: EpochObserver
 ) -> Run:
     """Train from ``resumed``, or else from each of ``n_init`` starts and keep the best."""
-    split = _validation_split(plan, data.rows, seed)
+    split = _validation_split(plan, data, seed)
     n_runs = 1 if resumed or plan.is_stream else plan.n_init
     seeds = np.random.SeedSequence(seed).generate_state(n_runs).tolist()
     if n_runs == 1:
-        best = _run(plan, data, split, observer, resumed, seeds[0])
+        best = _run(plan, split, observer, resumed, seeds[0])
     else:
         with serial_blas():
-            jobs = (delayed(_restart)(plan, data, split, observer, None, each) for each in seeds)
+            jobs = (delayed(_restart)(plan, split, observer, None, each) for each in seeds)
             runs = Parallel(plan.n_jobs)(jobs)
-        unseen = split.validation if split and not plan.finishes_on_all_rows else data.rows
-        best = _likeliest(plan, data, runs, unseen, seed)
+        unseen = None if plan.finishes_on_all_rows else split.validation
+        best = _likeliest(plan, data, runs, unseen or data.rows, seed)
     if plan.n_linear_units:
         rbm = with_linear_units(best.state.result, data, plan.n_linear_units, seed)
         best = best._replace(state=best.state.restarted(rbm))
@@ -45,19 +45,13 @@ def fit_rbm(
 
 
 def _run(
-    plan: Plan,
-    data: TrainingSet,
-    split: Split | None,
-    observer: EpochObserver,
-    resumed: TrainingState | None,
-    seed: int,
+    plan: Plan, data: Split, observer: EpochObserver, resumed: TrainingState | None, seed: int
 ) -> Run:
     # A start must not see the validation rows, or early stopping would favour it.
-    training = replace(data, rows=split.train) if split else data
-    start = resumed or TrainingState(initial_rbm(plan, training, seed), seed)
-    run = train(plan, data, start, split, observer)
-    run = balanced(plan, data if plan.finishes_on_all_rows else training, run, start)
-    if run.fallback and is_far_worse(plan, data, run.state.result, run.fallback.result, seed):
+    start = resumed or TrainingState(initial_rbm(plan, data.train, seed), seed)
+    seen = data.whole if plan.finishes_on_all_rows else data.train
+    run = balanced(plan, seen, train(plan, data, start, observer), start)
+    if run.fallback and is_far_worse(plan, seen, run.state.result, run.fallback.result, seed):
         return Run(run.fallback, run.history, has_collapsed=True)
     return run
 
@@ -71,9 +65,10 @@ def _restart(*arguments: Any) -> Run | str:
             return str(error)
 
 
-def _validation_split(plan: Plan, rows: Rows, seed: int) -> Split | None:
+def _validation_split(plan: Plan, data: TrainingSet, seed: int) -> Split:
     if not plan.early_stopping:
-        return None
+        return Split(data, data)
+    rows = data.rows
     n_validation = min(math.ceil(plan.validation_fraction * len(rows)), _MAX_VALIDATION_ROWS)
     if n_validation >= len(rows):
         raise ValueError(
@@ -84,7 +79,7 @@ def _validation_split(plan: Plan, rows: Rows, seed: int) -> Split | None:
     held_out = rows.subset(np.sort(validation))
     if rows.weights is not None:  # Drawn by weight, they need none in a mean score.
         held_out = held_out.evenly(n_validation)
-    return Split(rows.subset(np.sort(rest)), held_out)
+    return Split(data, replace(data, rows=rows.subset(np.sort(rest))), held_out)
 
 
 def _likeliest(plan: Plan, data: TrainingSet, runs: list[Run | str], rows: Rows, seed: int) -> Run:

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable
 from contextlib import nullcontext
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -40,8 +39,10 @@ class Epoch(NamedTuple):
 
 
 class Split(NamedTuple):
-    train: Rows
-    validation: Rows
+    whole: TrainingSet
+    train: TrainingSet
+    validation: Rows | None = None
+    """The rows that ``train`` lacks, if there is early stopping."""
 
 
 class Run(NamedTuple):
@@ -121,19 +122,13 @@ def _run_epochs(
     return history, False
 
 
-def train(
-    plan: Plan,
-    data: TrainingSet,
-    start: TrainingState,
-    split: Split | None,
-    observer: EpochObserver,
-) -> Run:
-    """Train from ``start``. Given a split of the rows, stop early on its validation part."""
-    trainer = Trainer(plan, replace(data, rows=split.train) if split else data, start)
-    if split is None:
+def train(plan: Plan, data: Split, start: TrainingState, observer: EpochObserver) -> Run:
+    """Train from ``start``, and stop early if there are validation rows."""
+    trainer = Trainer(plan, data.train, start)
+    if data.validation is None:
         history, _ = _run_epochs(trainer, plan.max_iter, observer)
         return Run(trainer.checkpoint(), history)
-    stopping = EarlyStopping(trainer, split.validation)
+    stopping = EarlyStopping(trainer, data.validation)
     if not plan.finishes_on_all_rows:
         history, _ = _run_epochs(trainer, plan.max_iter, observer, stopping)
         return Run(stopping.kept, history, stopping.has_collapsed(), stopping.fallback)
@@ -145,6 +140,6 @@ def train(
     has_collapsed = stopping.has_collapsed()
     if not was_stopped:
         stopping.rewind()
-        trainer, n_epochs = Trainer(plan, data, stopping.kept), math.ceil(stopping.kept_epochs / 2)
-        history += _run_epochs(trainer, max(n_epochs, 1), observer, stopping, (0.5, 1.0))[0]
+        trainer, n_epochs = Trainer(plan, data.whole, stopping.kept), max(stopping.kept_epochs, 1)
+        history += _run_epochs(trainer, math.ceil(n_epochs / 2), observer, stopping, (0.5, 1.0))[0]
     return Run(stopping.kept, history, has_collapsed, stopping.fallback)

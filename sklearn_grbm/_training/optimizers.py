@@ -55,10 +55,8 @@ class SGD:
         vectors = [flat[n_weights:].reshape(1, -1) for flat in flats]
         no_correction = Correction.zeros(self.backend, 1, len(model.vectors))
         # The arrays of `optimizer_step`, assembled once as they are the same at every update.
-        self._calls: list[tuple[Any, ...]] = [
-            (*weights[:2], *correction, *weights[2:]),
-            (*vectors[:2], *no_correction, *vectors[2:]),
-        ]
+        groups = (weights, correction), (vectors, no_correction)
+        self._calls: list[Any] = [(*arrays[:2], *terms, *arrays[2:]) for arrays, terms in groups]
 
     def _bias_correction(self, n_updates: int) -> float:
         return 1.0

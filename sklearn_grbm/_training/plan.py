@@ -165,10 +165,9 @@ def _init(p: Plan, data: Profile) -> str:
     if data.kind == "gaussian":
         is_ica = data.suits_ica(p.n_components, has_scales=p.n_scales > 1)
         return "ica" if is_ica and (p.whiten == "zca" or data.is_white) else "random"
-    has_enough = data.is_stream or (
-        data.n_effective_rows >= _MIN_SPARSE_ROWS_PER_COLUMN * len(data.layer.bias)
-        and p.max_iter * data.rows.shape[0] >= _MIN_SPARSE_UPDATES * p.batch_size
-    )
+    has_rows = data.n_effective_rows >= _MIN_SPARSE_ROWS_PER_COLUMN * len(data.layer.bias)
+    has_updates = p.max_iter * data.rows.shape[0] >= _MIN_SPARSE_UPDATES * p.batch_size
+    has_enough = data.is_stream or (has_rows and has_updates)
     # SGD's steps shrink with a unit's activity; Adam's do not.
     is_sparse = has_enough and p.n_components >= _MIN_SPARSE_UNITS and p.optimizer == "adam"
     return "sparse" if is_sparse else "normal"

@@ -86,7 +86,7 @@ class EarlyStopping:
         parts = self._validation, data.rows.sample(N_SAMPLED_ROWS, np.random.default_rng(0))
         models = rbm, self._best_state.result
         energies = [[data.free_energy(x, rows, seed).mean() for rows in parts] for x in models]
-        on_validation, on_training = np.subtract(*energies)  # The losses, but for log Z.
+        on_validation, on_training = np.subtract(energies[0], energies[1])  # log Z cancels below.
         if on_validation - on_training > loss:  # Training rows gained, so this is overfitting.
             return False
         annealer = data.annealer(self._plan.backend, rbm, 1, seed, CHAINS_PER_BLOCK)

@@ -94,8 +94,8 @@ def _read_image(path: _Path) -> np.ndarray:
 
 
 def _grey(image: ArrayLike | _Path, name: str, patch_size: int) -> np.ndarray:
-    is_path = isinstance(image, str | os.PathLike)
-    pixels = _read_image(image) if is_path else np.asarray(masked_as_nan(image))
+    source = _read_image(image) if isinstance(image, str | os.PathLike) else image
+    pixels = np.asarray(masked_as_nan(source))
     if pixels.dtype.kind not in "biuf":
         raise ValueError(f"{name} must be a path or an array of real numbers, not {pixels.dtype}.")
     if pixels.ndim == 3 and 1 <= pixels.shape[2] <= 4:

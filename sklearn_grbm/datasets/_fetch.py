@@ -26,6 +26,7 @@ from .._validation import BOOLEAN, POSITIVE, Number, check_value
 
 _HEADERS = {"User-Agent": "sklearn_grbm"}  # Some hosts refuse urllib's own.
 _BUSY = (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS)  # The 4xx codes that pass.
+_SIDE = 28  # Of a silhouette, in pixels.
 
 
 def _diagnose(error: Exception) -> tuple[bool, str]:
@@ -64,10 +65,13 @@ def _download(url: str, n_retries: int, delay: float, timeout: float, by_hand: s
 class _Archive:
     """A MATLAB file; ``convert`` raises if its variables are not the expected ones."""
 
-    filename: str
     url: str
     sha256: str | None
     convert: Callable[[dict[str, Any]], Bunch]
+
+    @property
+    def filename(self) -> str:
+        return self.url.rpartition("/")[2]
 
     def read(self, content: bytes, origin: object, remedy: str) -> Bunch:
         try:
@@ -117,7 +121,7 @@ class _Archive:
 
 def _natural_patches(variables: dict[str, Any]) -> Bunch:
     data = np.ascontiguousarray(variables["rawImages"].T, dtype=np.float64)
-    if data.ndim != 2 or data.shape[1] != 14 * 14 or not np.isfinite(data).all():
+    if data.ndim != 2 or data.shape[1] != 196 or not np.isfinite(data).all():
         raise ValueError("rawImages does not hold a finite patch of 196 pixels in each column")
     return Bunch(data=data)
 
@@ -126,24 +130,17 @@ def _silhouettes(variables: dict[str, Any]) -> Bunch:
     names = [str(np.squeeze(name)) for name in variables["classnames"].ravel()]
     data = Bunch(target_names=np.array(names))
     for theirs, ours in {"train": "train", "val": "valid", "test": "test"}.items():
-        images = variables[f"{theirs}_data"].reshape(-1, 28, 28).transpose(0, 2, 1)
-        data[f"X_{ours}"] = images.reshape(-1, 28 * 28).astype(np.uint8)
+        images = variables[f"{theirs}_data"].reshape(-1, _SIDE, _SIDE).transpose(0, 2, 1)
+        data[f"X_{ours}"] = images.reshape(-1, _SIDE**2).astype(np.uint8)
         data[f"y_{ours}"] = variables[f"{theirs}_labels"].ravel().astype(np.intp) - 1
     return data
 
 
-_NATURAL_PATCHES = _Archive(
-    "NaturalImage.mat",
-    "https://zenodo.org/record/167823/files/NaturalImage.mat",
-    None,
-    _natural_patches,
-)
-_SILHOUETTES = _Archive(
-    "caltech101_silhouettes_28_split1.mat",
-    "https://people.cs.umass.edu/~marlin/data/caltech101_silhouettes_28_split1.mat",
-    "eb6735e8d84b1850fabc5590124aab1755e90c9fd28123585324398405e1e42a",
-    _silhouettes,
-)
+_PATCHES_URL = "https://zenodo.org/record/167823/files/NaturalImage.mat"
+_SILHOUETTES_URL = "https://people.cs.umass.edu/~marlin/data/caltech101_silhouettes_28_split1.mat"
+_SILHOUETTES_SHA256 = "eb6735e8d84b1850fabc5590124aab1755e90c9fd28123585324398405e1e42a"
+_NATURAL_PATCHES = _Archive(_PATCHES_URL, None, _natural_patches)
+_SILHOUETTES = _Archive(_SILHOUETTES_URL, _SILHOUETTES_SHA256, _silhouettes)
 
 
 def fetch_natural_patches(

@@ -4,6 +4,7 @@ import numpy as np
 import oracle
 import pytest
 from helpers import (
+    BITS,
     CPU,
     LAPLACE,
     as_estimator,
@@ -25,8 +26,9 @@ from sklearn_grbm._data.clusters import far_clusters
 from sklearn_grbm._inference.jumps import Jumps
 from sklearn_grbm._inference.particles import Particles, fit_tilt
 from sklearn_grbm._model.device import DeviceRBM
-from sklearn_grbm._training import balance, starts
+from sklearn_grbm._training import balance, fit, starts
 from sklearn_grbm._training.profile import Profile
+from sklearn_grbm._training.stopping import EarlyStopping
 from sklearn_grbm._training.trainer import DivergenceError
 
 SHARES = [0.4, 0.3, 0.2, 0.1]
@@ -194,6 +196,8 @@ def test_named_principles_are_not_balanced_unless_asked(array_estimator, named):
     X, _ = clustered(estimator, SHARES, n_columns=60)
     recipe = recipes.MELCHIOR_2017 if estimator is GaussianBinaryRBM else recipes.MARLIN_2010
     rbm = quick(estimator, **(recipe if named == "recipe" else named) | {"max_iter": 200})
+    if estimator is GaussianBinaryRBM:  # A full noise covariance leaves nothing to balance here.
+        rbm.set_params(whiten="standardize")
     biases = [rbm.fit(X).intercept_hidden_] + [
         rbm.set_params(balance_modes=on).fit(X).intercept_hidden_ for on in (False, True)
     ]
@@ -232,3 +236,18 @@ def test_only_far_clusters_count_as_such():
     assert far_clusters(1.0 * (rng.random((500, 3)) < 0.5), are_bits=True) is None
     members = far_clusters(clustered(GaussianBinaryRBM, SHARES)[0], are_bits=False)
     assert_allclose(np.sort(members.mean(axis=1))[::-1], SHARES)
+
+
+def test_a_loss_that_balancing_did_not_mend_is_not_kept(monkeypatch):
+    """Every loss is excused, so training ends on a model that has collapsed."""
+
+    def excuse(self, *_):
+        self.fallback = self._best_state
+        return True
+
+    monkeypatch.setattr(EarlyStopping, "_excuse", excuse)
+    monkeypatch.setattr(fit, "balanced", lambda plan, data, run, start: run)
+    rbm = BernoulliRBMInductive(16, learning_rate=100, learning_rate_schedule="constant")
+    with pytest.warns(ConvergenceWarning, match="collapsed early"):
+        rbm.set_params(random_state=0).fit(BITS[:300])
+    assert rbm.score(BITS) > -27  # Independent bits score -25.

@@ -36,7 +36,7 @@ SHORT = {"max_iter": 20, "n_chains": 20, "ais_steps": 100, "random_state": 0}
 
 
 def as_frame(X, library):
-    """Files hold TABLE's rows as an array, as a pickled data frame would not outlive its library."""
+    """Files hold TABLE's rows as an array, as a pickled frame would not outlive its library."""
     if library is None:
         return X
     columns = {name: column.tolist() for name, column in zip("abcd", X.T, strict=True)}

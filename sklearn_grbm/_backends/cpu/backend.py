@@ -84,12 +84,7 @@ class CPUBackend(Backend):
         run_in_threads(bits.multiply, n_strips, work, words, matrix, transposed, out)
 
     def flip_softplus(
-        self,
-        signs: ndarray,
-        logits: ndarray,
-        weights: ndarray,
-        out: ndarray,
-        workspace: softplus.FlipWorkspace,
+        self, signs: ndarray, logits: ndarray, weights: ndarray, out: ndarray, workspace: Any
     ) -> None:
         softplus.prepare_flips(signs, logits, workspace.on, workspace.off, workspace.is_set)
         workspace.inputs = logits, weights, workspace.on, workspace.off, workspace.is_set
@@ -97,11 +92,7 @@ class CPUBackend(Backend):
         run_in_threads(softplus.flip_softplus, n_tiles, work, *workspace.inputs, out)
 
     def flip_softplus_gradient(
-        self,
-        slopes: ndarray,
-        logit_gradient: ndarray,
-        weight_gradient: ndarray,
-        workspace: softplus.FlipWorkspace,
+        self, slopes: ndarray, logit_gradient: ndarray, weight_gradient: ndarray, workspace: Any
     ) -> None:
         n_strips = workspace.on.shape[1] // softplus.SIDE
         work = 5 * len(slopes) * weight_gradient.size

@@ -5,6 +5,7 @@ from functools import cached_property, partial
 from typing import cast
 
 import numpy as np
+from numpy.random import Generator
 from scipy.special import expit, softmax
 
 from ..._backends import Array
@@ -44,7 +45,7 @@ class BatchedPosterior(Posterior):
     def _mean(self, rows: np.ndarray) -> np.ndarray:
         return self._by_groups(rows, self._mean_of)
 
-    def _draw(self, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    def _draw(self, rows: np.ndarray, rng: Generator) -> np.ndarray:
         return self._by_groups(rows, partial(self._draw_of, rng=rng))
 
     @cached_property
@@ -53,7 +54,7 @@ class BatchedPosterior(Posterior):
         return BitEvidence(rbm) if rbm.visible.is_binary else GaussianEvidence(rbm, columns)
 
     @cached_property
-    def _rng(self) -> np.random.Generator:
+    def _rng(self) -> Generator:
         """The noise of means. It is the same in each call, so that they are too."""
         return np.random.default_rng([self.model.seed, Stream.CONDITION])
 
@@ -115,7 +116,7 @@ class BatchedPosterior(Posterior):
         parts = zip(shares, means, branches, strict=True)
         return np.sum([p[:, None] * each.decode(h @ each.rbm.weights.T) for p, h, each in parts], 0)
 
-    def _draw_of(self, branches: list[Branch], rng: np.random.Generator) -> np.ndarray:
+    def _draw_of(self, branches: list[Branch], rng: Generator) -> np.ndarray:
         chains = _RowChains(self, branches, 1, rng)
         if not self._is_enumerated:
             chains.run(n_kept=0)
@@ -130,11 +131,7 @@ class _RowChains:
     """Each row's chains. One has a ``hidden`` state, and its ``place`` among the branches."""
 
     def __init__(
-        self,
-        posterior: BatchedPosterior,
-        branches: list[Branch],
-        n_chains: int,
-        rng: np.random.Generator,
+        self, posterior: BatchedPosterior, branches: list[Branch], n_chains: int, rng: Generator
     ) -> None:
         hidden, places, weights = posterior._weigh(branches)
         chosen = np.hstack([systematic_sample(row, n_chains, rng.random()) for row in weights])
