@@ -114,6 +114,7 @@ TASKS = {
     "pima": Task(Gaussian, partial(numbers, "pima")),
     "vehicle, 20 copies": Task(Gaussian, partial(numbers, "vehicle"), n_copies=20),
     "vehicle, 7 scales": Task(Gaussian, partial(numbers, "vehicle"), {"n_scales": 7}),
+    "48 sources, 256 units": Task(Gaussian, partial(sources, 48), {"n_components": 256}),
     "nmes, one-hot": Task(Gaussian, partial(one_hot, "nmes"), has_modes=True),
     "auto_mpg, one-hot": Task(Gaussian, partial(one_hot, "auto_mpg"), has_modes=True),
     "blobs": Task(Gaussian, blobs, {"n_components": 6}, has_modes=True),

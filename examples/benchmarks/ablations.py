@@ -61,6 +61,7 @@ CASES = {
     ),
     "noise freed late": Case(["vehicle", "spambase"], {"full_noise_from": always(0.0)}),
     "half the epochs": Case(["spambase", "vehicle, 7 scales"], {"max_iter": twice_the_epochs}),
+    "half the chains": Case(["48 sources, 256 units"], {"n_chains": always(100)}),
     "boost of short runs": Case(
         ["pendigits bits, short", "spambase bits, short"], names={"_training.plan._MAX_BOOST": 1}
     ),

@@ -68,7 +68,7 @@ class Parameters:
         Sampler steps per update: the k of CD-k and PCD-k.
     n_chains : int or "auto", default="auto"
         Persistent chains (at each temperature, for ``"pt"``). ``"auto"`` is ``batch_size``, up
-        to 1,000.
+        to 1,000; or half of that for collapsed chains on 128 to 511 hidden units.
     n_temperatures : int, default=10
         Evenly spaced inverse temperatures for ``"pt"``.
     balance_modes : bool or "auto", default="auto"

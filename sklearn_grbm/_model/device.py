@@ -64,10 +64,11 @@ class DeviceRBM:
     def encode(self, values: Array) -> None:
         """Turn values x into states v, in place."""
         if self.n_normal:
-            normal = values[:, : self.n_normal]
+            normal, gains = values[:, : self.n_normal], self.backend.xp.exp(-self.log_sigma)
             if self.decorrelates:
-                normal[...] = normal @ self.decorrelation
-            normal *= self.backend.xp.exp(-self.log_sigma)
+                normal[...] = normal @ (self.decorrelation * gains)
+            else:
+                normal *= gains
 
     def matmul(self, states: Array, other: Array, out: Array) -> None:
         """``out = states @ other``, for drawn states or their transpose, but never for means."""

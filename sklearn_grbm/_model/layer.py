@@ -134,8 +134,9 @@ class Layer:
         """Return the values for complete cells (n_rows, n_units)."""
         n_normal, levels = self.n_normal, np.zeros((len(cells), self.edges[-1]), dtype)
         levels[:, :n_normal] = cells[:, :n_normal]
-        np.put_along_axis(levels, self.edges[:-1] + cells[:, n_normal:].astype(int), 1, axis=1)
-        return self.from_levels(levels)
+        firsts = np.arange(len(cells))[:, None] * self.edges[-1] + self.edges[:-1]
+        levels.ravel()[firsts + cells[:, n_normal:].astype(int)] = 1
+        return levels if self.edges[-1] == len(self.bias) else self.from_levels(levels)
 
     def to_cells(self, values: np.ndarray) -> np.ndarray:
         """Undo ``from_cells``."""

@@ -65,10 +65,8 @@ class FullNoise:
     def step(self, states: Array, hidden: Array, schedule: float) -> None:
         """Learn from states and their hidden probabilities. ``schedule`` shortens the step."""
         model, n, to_numpy = self._model, self._model.n_normal, self._backend.to_numpy
-        residual = self._backend.zeros(*states.shape)
-        model.visible_given_means(hidden, residual)
         states = states[:, :n]
-        residual = residual[:, :n] - states
+        residual = hidden @ model.weights[:n].T + model.visible_bias[:n] - states
         error = to_numpy(states.T @ residual) / len(states) + np.eye(n)
         sigma = np.exp(to_numpy(model.log_sigma), dtype=np.float64)
         if not (np.abs(error).max() < _MAX_SANE and sigma.max() < _MAX_SANE):
@@ -106,12 +104,11 @@ class ScaleSampler:
     def _posterior(self, states: Array) -> Array:
         """Return P(scale | row), of shape (n_scales, n_rows)."""
         model, backend, xp = self._model, self._backend, self._backend.xp
-        n, bias = model.n_normal, model.visible_bias
-        normal, logits = states[:, :n] + 0, backend.zeros(len(states), model.n_hidden)
+        n, bias, normal = model.n_normal, model.visible_bias, states[:, : model.n_normal] + 0
         field, fixed = normal @ model.weights[:n], model.hidden_bias
         if n < model.n_visible:
             fixed = states[:, n:] @ model.weights[n:] + fixed
-        no_change = backend.zeros(len(states))
+        logits, no_change = field + 0, 0 * field[:, 0]
         gains = 1 / self._values + no_change
         log_joint = gains * (normal @ bias[:n] - gains * backend.row_dots(normal, normal) / 2)
         log_joint += xp.log(model.scale_weights[:, None]) - n * xp.log(self._values)

@@ -23,6 +23,9 @@ AUTO: Any = "auto"
 
 _MAX_EXACT_UNITS = 8  # 2**8 states are not many more than the default 100 chains.
 _MAX_CHAINS = 1000  # A very large batch does not need as many chains.
+# Collapsed chains add no visible noise, so half as many learn nearly as well. With fewer units that
+# saves little time, and with more it costs about 0.2 nats on image patches.
+_MIN_HALVED_UNITS, _MAX_HALVED_UNITS = 128, 512
 _SGD_RATES = {"bits": 0.05, "gaussian": 0.01}
 # Adam moves each weight by about the rate, and the moves of many units add up. So its rate falls
 # with the model's size.
@@ -124,6 +127,11 @@ def _sampler(p: Plan, data: Profile) -> str:
         return "exact"
     # Collapsed chains visit the units one by one, which only a compiled kernel does quickly.
     return "collapsed" if data.kind != "bits" and p.device == "cpu" else "pcd"
+
+
+def _n_chains(p: Plan, data: Profile) -> int:
+    is_halved = p.sampler == "collapsed" and _MIN_HALVED_UNITS <= p.n_components < _MAX_HALVED_UNITS
+    return min(math.ceil(p.batch_size / (1 + is_halved)), _MAX_CHAINS)
 
 
 def _whiten(p: Plan, data: Profile) -> str | None:
@@ -232,7 +240,7 @@ def chosen_partition(layer: Layer, n_hidden: int) -> str:
 
 _RULES: dict[str, Callable[[Plan, Profile], Any]] = {
     "sampler": _sampler,
-    "n_chains": lambda p, data: min(p.batch_size, _MAX_CHAINS),
+    "n_chains": _n_chains,
     "balance_modes": lambda p, data: p.principle == "ml" and p.sampler != "cd",
     # Early stopping needs a row left to train on.
     "early_stopping": lambda p, data: (

@@ -102,8 +102,10 @@ class TableSet(TrainingSet):
         n_rows = min(self.rows.n_effective, len(sample))
         shrinkage = min((n_normal / n_rows) ** 2 + VARIANCE_FLOOR, 1)
         cells = sample.schema.encode(sample.matrix[sample.index])
-        mean, covariance = np.zeros(n_normal), identity
-        for _ in range(_N_EM_STEPS if np.isnan(cells[:, :n_normal]).any() else 1):
+        is_known = self.covariance is not None or not np.isnan(cells[:, :n_normal]).any()
+        covariance = identity if self.covariance is None else self.covariance
+        mean = np.zeros(n_normal)
+        for _ in range(1 if is_known else _N_EM_STEPS):
             root = np.linalg.cholesky(np.linalg.inv(covariance))
             rbm = RBM.independent(self.layer.with_gaussian(bias=mean @ root, decorrelation=root))
             numbers = np.vstack([chunk[:, :n_normal] for chunk in sample.at_scale_one(rbm, rng)])

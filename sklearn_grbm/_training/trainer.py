@@ -106,11 +106,10 @@ class Trainer:
     def _encode(self, rows: np.ndarray) -> tuple[Array, Array]:
         """Return the states of host rows, and their hidden probabilities, at scale 1."""
         visible = self.backend.from_numpy(rows)
-        hidden = self.backend.zeros(len(rows), self.model.n_hidden)
         self.model.encode(visible)
         if self._scales:
             self._scales.rescale(visible, self.random)
-        self.model.hidden_given_means(visible, hidden)
+        self.backend.sigmoid(hidden := visible @ self.model.weights, self.model.hidden_bias)
         return visible, hidden
 
     def step(self, rate: float) -> None:
@@ -185,8 +184,7 @@ class Trainer:
     def reconstruction_error(self, rows: np.ndarray) -> float:
         """Return the mean squared error of host rows after a mean-field round trip."""
         visible, hidden = self._encode(rows)
-        error = self.backend.zeros(*rows.shape)
-        self.model.visible_given_means(hidden, error)
+        self.model.visible.mean(error := hidden @ self.model.weights.T, self.model.visible_bias)
         error -= visible
         normal = error[:, : self.model.n_normal]
         normal *= self.backend.xp.exp(self.model.log_sigma)

@@ -35,7 +35,7 @@ def table_model(rbm: RBM, schema: Schema) -> TableModel:
     layer, gaussian = rbm.visible, rbm.visible.gaussian
     parameters = gaussian.encode(np.eye(layer.n_normal)), *layer.as_softmax(rbm.weights)
     scales = gaussian.scales, np.log(gaussian.scale_weights)
-    arrays = *parameters, rbm.hidden_bias, layer.edges, *scales, schema.level_shares
+    arrays = *parameters, rbm.hidden_bias, schema.layer.edges, *scales, schema.level_shares
     # Copies are contiguous and writable, so the kernels are compiled for one kind of array.
     return TableModel(*(np.array(array, order="C") for array in arrays))
 
