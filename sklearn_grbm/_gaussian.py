@@ -70,12 +70,14 @@ class GaussianBinaryRBM(ArrayRBM):
         differ in contrast. The other attributes then describe the model at scale 1.
     init : {"auto", "ica", "random", "indicators", "kmeans", "melchior", "normal"}, default="auto"
         ``"ica"`` puts opposite pairs of units on FastICA's sources. ``"random"`` takes Glorot
-        weights with a fifth of the units on, and ``"indicators"`` also gives each two-valued column
-        a unit of its own, up to half of all. ``"kmeans"`` gives each of up to 8 clusters a hidden
-        state. ``"melchior"`` takes Glorot weights with the paper's Eq. 37, and ``"normal"`` small
-        weights and zero biases.
-        In ``fit``, ``"auto"`` is ``"indicators"`` for unrotated two-valued columns with a sigma of
-        their own; ``"kmeans"`` for at most 32 units and tight, far clusters; ``"ica"`` for white
+        weights with a fifth of the units on. ``"indicators"`` also gives each two-valued column a
+        unit of its own, up to half of all; after a rotation or scales, no column is two-valued.
+        ``"kmeans"`` gives each of up to 8 clusters a hidden state. Both need ``variance="diag"``.
+        ``"melchior"`` takes Glorot weights with the paper's Eq. 37, and ``"normal"`` small weights
+        and zero biases.
+
+        In ``fit``, ``"auto"`` is ``"indicators"`` where there are such columns; ``"kmeans"`` for at
+        most 32 units, one scale and tight, far clusters, if modes are balanced; ``"ica"`` for white
         rows of at most 647 columns, with at least 40 rows and two hidden units per column; and
         otherwise ``"random"``. A model started from ICA is no evidence that a GRBM finds sources.
     tau : float, default=0.01

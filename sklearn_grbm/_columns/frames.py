@@ -144,12 +144,16 @@ def read_column(name: Hashable, present: np.ndarray, is_missing: np.ndarray) -> 
     return Column(name, values, codes)
 
 
+def is_plain(dtype: Any) -> bool:
+    """Return whether NumPy holds this narwhals type as numbers or booleans."""
+    return dtype.is_integer() or dtype.is_float() or dtype == nw.Boolean
+
+
 def _read_series(series: nw.Series[Any]) -> Column:
     dtype, present = series.dtype, series.drop_nulls()
     if dtype.is_temporal():
         _check_type(series.name, datetime.date)
-    is_plain = dtype.is_integer() or dtype.is_float() or dtype == nw.Boolean
-    cells = present.to_numpy() if is_plain else np.fromiter(present.to_list(), object, len(present))
+    cells = present.to_numpy() if is_plain(dtype) else np.fromiter(present.to_list(), object)
     column = read_column(series.name, cells, series.is_null().to_numpy().astype(bool))
     declared = None
     if isinstance(dtype, nw.Enum):

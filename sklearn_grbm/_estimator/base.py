@@ -168,7 +168,7 @@ class BaseRBM(Parameters, Transformer, ABC):
         limits.check_sampler_size(chosen, profile.layer)
         if self.partition == "exact":
             limits.check_enumerable(profile.layer, chosen.n_components)
-        state.whiten, self.plan_ = chosen.whiten, self.plan_ | choices(chosen, parameters)
+        state.whiten, self.plan_ = chosen.whiten, choices(chosen, parameters)
         data = self._training_set(chosen, profile)
         self._columns.check(profile.rows)
         if chosen.max_update_norm:
@@ -188,7 +188,7 @@ class BaseRBM(Parameters, Transformer, ABC):
     def _accept(self, X: Any, sample_weight: Any, *, is_new: bool, is_stream: bool) -> Profile:
         """Check the input, and count it in a copy of ``_state``, which a failed call discards."""
         if is_new:
-            self._state, self.plan_ = FitState(draw_seed(self.random_state)), {}
+            self._state = FitState(draw_seed(self.random_state))
         self._state = state = replace(self._state)
         rows = self._read_for_training(X, sample_weight, is_new, is_stream)
         weights = check_weights(sample_weight, rows.shape[0])
@@ -406,6 +406,7 @@ class BaseRBM(Parameters, Transformer, ABC):
             Seeds the draws. None gives new ones on each call.
         given : dict or None, default=None
             Maps names or positions of columns to the values that all rows are conditioned on.
+            The array estimators take an integer as a position.
 
         Returns
         -------
@@ -429,4 +430,5 @@ class BaseRBM(Parameters, Transformer, ABC):
             known[position] = value
         if np.isnan(known).all():
             return self._write(distribution.sample(int(n_samples), rng))
+        self._columns.check(known[None])
         return self._write(condition(distribution, np.tile(known, (n_samples, 1))).draw(rng))

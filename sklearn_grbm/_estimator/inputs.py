@@ -10,7 +10,7 @@ from scipy import sparse
 from sklearn.utils import check_array
 from sklearn.utils.validation import validate_data
 
-from .._columns.frames import Table, as_masked
+from .._columns.frames import Table, as_masked, is_plain
 from .._data.rows import Matrix, chunks, stored_cells
 from .._validation import COUNT
 from .._warnings import listed
@@ -64,8 +64,8 @@ def _check_cells(estimator: Any, X: Matrix, *, allow_nan: bool) -> None:
 def _holds_more_than_numbers(X: Any) -> bool:
     """Return whether X has text, categories, dates or Python objects, going by its types."""
     if isinstance(frame := nw.from_native(X, pass_through=True), nw.DataFrame):
-        plain = nw.Boolean, nw.Unknown  # narwhals does not know pandas's sparse numbers.
-        return not all(dtype.is_numeric() or dtype in plain for dtype in frame.schema.values())
+        # narwhals does not know pandas's sparse numbers.
+        return not (hasattr(X, "sparse") or all(map(is_plain, frame.schema.values())))
     return isinstance(X, list | tuple | np.ndarray) and np.asarray(X).dtype.kind in "OSU"
 
 

@@ -138,9 +138,10 @@ class Parameters:
     Attributes
     ----------
     plan_ : dict
-        The value that training used for each parameter that takes ``"auto"``, but for the adaptive
-        ``ais_steps`` and ``ais_tol``. Naming any of them gives the same model, except that an
-        integer ``max_iter`` turns automatic early stopping off.
+        What the last ``fit`` or ``partial_fit`` used for each parameter that takes ``"auto"``, but
+        for the adaptive ``ais_steps`` and ``ais_tol``. Naming any of them gives that call the same
+        result, except that an integer ``max_iter`` turns automatic early stopping off. A stream
+        chooses its ``weight_decay`` anew for each chunk.
     sampler_ : str or None
         The sampler that was used; None if the principle draws no samples.
     learning_rate_ : float or None

@@ -1,4 +1,4 @@
-"""``plan``: what each "auto" means. ``docs/training.md`` gives the evidence.
+"""``plan``: what each "auto" means. ``docs/ablations.md`` gives the evidence.
 
 There is one rule for each parameter. A rule sees the data's profile and the values chosen before
 it, but not whether the user named those. So naming a chosen value changes nothing.
@@ -26,7 +26,7 @@ _MAX_CHAINS = 1000  # A very large batch does not need as many chains.
 # Collapsed chains add no visible noise, so half as many learn nearly as well. With fewer units that
 # saves little time, and with more it costs about 0.2 nats on image patches.
 _MIN_HALVED_UNITS, _MAX_HALVED_UNITS = 128, 512
-_SGD_RATES = {"bits": 0.05, "gaussian": 0.01}
+_SGD_RATE, _SGD_RATE_FOR_BITS = 0.01, 0.05
 # Adam moves each weight by about the rate, and the moves of many units add up. So its rate falls
 # with the model's size.
 _ADAM_RATE_SCALE, _MAX_ADAM_RATE = 0.8, 0.02
@@ -165,7 +165,8 @@ def _init(p: Plan, data: Profile) -> str:
         return "random"
     has_own_sigmas = data.kind == "gaussian" and p.whiten != "zca" and p.variance == "diag"
     if has_own_sigmas and len(data.two_valued_columns):
-        return "indicators"
+        # Scales and learned noise leave no visible unit with two values.
+        return "indicators" if p.n_scales == 1 and p.whiten != "learned" else "random"
     # With more units, a random start has enough for every cluster.
     is_small = p.n_components <= 4 * N_MODES and p.n_scales == 1 and not data.is_stream
     if is_small and p.balance_modes and p.learns_all_noise and data.has_far_clusters(p.binarize):
@@ -183,7 +184,7 @@ def _init(p: Plan, data: Profile) -> str:
 
 def _learning_rate(p: Plan, data: Profile) -> float:
     if p.optimizer == "sgd":
-        return _SGD_RATES.get(data.kind, _SGD_RATES["gaussian"])
+        return _SGD_RATE_FOR_BITS if data.kind == "bits" else _SGD_RATE
     rate = _ADAM_RATE_SCALE / math.sqrt(p.n_components * max(len(data.layer.bias), p.n_components))
     n_updates = p.max_iter * _n_batches(p, data.rows.shape[0])
     is_falling = p.learning_rate_schedule != "constant"

@@ -70,3 +70,10 @@ def test_draws_keep_the_given_cells_and_follow_them(estimator):
         assert rows[:, 0].std() > X[high, 0].std() / 2
     with pytest.raises(ValueError, match="given names the column 'age'"):
         rbm.sample(given={"age": 1})
+
+
+@pytest.mark.parametrize(("binarize", "value", "message"), [(None, 5, "clipped"), (7, 1, "bits")])
+def test_given_bits_follow_the_input_rules(binarize, value, message):
+    rbm = quick(BernoulliRBMInductive, binarize=binarize).fit(BITS[:100] * (16 if binarize else 1))
+    with pytest.warns(UserWarning, match=message):
+        rbm.sample(given={0: value})

@@ -49,7 +49,10 @@ FORMS = {
     "list": np.ndarray.tolist,
     "pandas": pd.DataFrame,
     "nullable": lambda X: pd.DataFrame(X).astype({0: "Int64", 1: "boolean", 2: "Float32"}),
+    "pandas-sparse": lambda X: pd.DataFrame(X).astype(pd.SparseDtype(float, 0.0)),
     "polars": pl.DataFrame,
+    "decimal": lambda X: pl.DataFrame(X).cast(pl.Decimal(10, 3)),
+    "text": lambda X: X.astype(float).astype(str),
     "csr-bool": lambda X: sparse.csr_matrix(X, dtype=bool),
     "csc-uint8": lambda X: sparse.csc_array(X, dtype=np.uint8),
     "coo": sparse.coo_array,
@@ -82,6 +85,7 @@ def test_bad_input_is_refused_by_every_method(array_estimator, method):
         (table.assign(b="north"), "Column 'b'.*'north'"),
         (table.assign(b="north").astype({"b": "category"}), "Column 'b'"),
         (table.assign(c=pd.Timestamp(2020, 1, 1)), "Column 'c'"),
+        (table.assign(c=pd.Period("2020-01")), "Column 'c'"),
         (table[:0], "0 sample"),
     ]
     if method != "impute":

@@ -56,6 +56,17 @@ def test_a_stream_is_the_same_with_its_chosen_values(estimator):
     assert_same_model(twin.partial_fit(X), rbm)
 
 
+@pytest.mark.parametrize("params", [{"n_scales": 3}, {"whiten": "learned"}])
+def test_indicators_are_not_planned_where_no_unit_has_two_values(params):
+    rbm = GaussianBinaryRBM(10, max_iter=1, **params).fit(data_for(MixedRBM))
+    assert rbm.plan_["init"] == "random"
+
+
+def test_a_warm_start_shows_only_what_it_used():
+    rbm = BernoulliRBMInductive(4, max_iter=1, warm_start=True).fit(BITS)
+    assert not {"init", "sampler"} & rbm.set_params(principle="pl").fit(BITS).plan_.keys()
+
+
 def test_a_fit_that_collapses_is_not_run_again(monkeypatch):
     runs, train = [], fit.train
     monkeypatch.setattr(fit, "train", lambda *arguments: runs.append(1) or train(*arguments))
