@@ -65,6 +65,7 @@ def test_binary_experts_multiply_to_the_model():
     model, X = random_binary(4, 3), oracle.states(4)
     experts = analysis.log_experts(as_estimator(model), 0.2 + 0.6 * X)
     np.testing.assert_allclose(experts.sum(axis=1), -model.free_energy(X))
+    assert (analysis.log_experts(as_estimator(model, binarize=127), 255 * X) == experts).all()
 
 
 def test_the_histogram_draws_states():

@@ -21,9 +21,11 @@ from sklearn_grbm import BernoulliRBMInductive, GaussianBinaryRBM, MixedRBM
 MAX_ROWS, N_SAMPLES = 3000, 1500
 TARGETS = {
     "auto_mpg": "mpg",
+    "letter": "class",
     "nmes": "visits",
     "pendigits": "class",
     "pima": "class",
+    "soybean": "class",
     "spambase": "class",
     "telco_churn": "Churn",
     "vehicle": "Class",
@@ -71,6 +73,11 @@ def satellite(folder: Path) -> Data:
     return scale(data["X"][kept] + rng.random((MAX_ROWS, 36))), data["y"][kept].astype(str)
 
 
+def binary_set(name: str, folder: Path) -> Data:
+    X = np.load(folder / f"{name}.npz")["X_train"]
+    return np.random.default_rng(0).permutation(X)[:MAX_ROWS].astype(float), None
+
+
 def blobs(folder: Path, is_binary: bool = False) -> Data:
     """Five tight clusters, far apart and of unequal sizes."""
     rng = np.random.default_rng(7)
@@ -111,6 +118,7 @@ TASKS = {
     "pendigits": Task(Gaussian, partial(numbers, "pendigits"), has_modes=True),
     "satellite": Task(Gaussian, satellite),
     "spambase": Task(Gaussian, partial(numbers, "spambase")),
+    "nmes": Task(Gaussian, partial(numbers, "nmes")),
     "pima": Task(Gaussian, partial(numbers, "pima")),
     "vehicle, 20 copies": Task(Gaussian, partial(numbers, "vehicle"), n_copies=20),
     "vehicle, 7 scales": Task(Gaussian, partial(numbers, "vehicle"), {"n_scales": 7}),
@@ -123,10 +131,22 @@ TASKS = {
     "binary blobs": Task(Binary, partial(blobs, is_binary=True), {"n_components": 5}, True),
     "populations": Task(Binary, populations, {"n_components": 12}, has_modes=True),
     "pendigits bits": Task(Binary, partial(bits, "pendigits"), {"n_components": 64}, True),
+    "letter bits": Task(Binary, partial(bits, "letter")),
+    "spambase bits": Task(Binary, partial(bits, "spambase")),
+    "plants, 16 units": Task(Binary, partial(binary_set, "plants"), {"n_components": 16}, True),
+    "silhouettes, 16 units": Task(
+        Binary, partial(binary_set, "silhouettes"), {"n_components": 16}, True
+    ),
+    "mushrooms, 16 units": Task(
+        Binary, partial(binary_set, "mushrooms"), {"n_components": 16}, True
+    ),
     "pendigits bits, short": Task(Binary, partial(bits, "pendigits"), {"max_iter": 10}),
     "spambase bits, short": Task(Binary, partial(bits, "spambase"), {"max_iter": 10}),
     "telco_churn table": Task(MixedRBM, partial(table, "telco_churn"), has_modes=True),
     "auto_mpg table": Task(MixedRBM, partial(table, "auto_mpg"), has_modes=True),
+    "soybean table": Task(MixedRBM, partial(table, "soybean"), has_modes=True),
+    "nmes table": Task(MixedRBM, partial(table, "nmes"), has_modes=True),
+    "pima table": Task(MixedRBM, partial(table, "pima")),
     "vehicle table": Task(MixedRBM, partial(table, "vehicle")),
 }
 

@@ -40,7 +40,7 @@ def twice_the_epochs(*arguments: Any) -> int:
     return 2 * plan._max_iter(*arguments)
 
 
-MODES = ["auto_mpg, one-hot", "populations"]
+MODES = ["silhouettes, 16 units", "plants, 16 units", "mushrooms, 16 units"]
 CASES = {
     "balancing": Case(
         [*MODES, "pendigits"], names={"_training.fit.balanced": lambda plan, data, run, _: run}
@@ -60,6 +60,7 @@ CASES = {
         names={"_training.starts.initial_decorrelation": lambda matrix, _: np.eye(len(matrix))},
     ),
     "noise freed late": Case(["vehicle", "spambase"], {"full_noise_from": always(0.0)}),
+    "missed variance": Case(["nmes", "vehicle"], names={"_training.noise._MIN_SEEN": 1e-9}),
     "half the epochs": Case(["spambase", "vehicle, 7 scales"], {"max_iter": twice_the_epochs}),
     "half the chains": Case(["48 sources, 256 units"], {"n_chains": always(100)}),
     "boost of short runs": Case(
@@ -69,9 +70,11 @@ CASES = {
         ["vehicle, 20 copies"],
         names={"_estimator.weights.merged_copies": lambda X, weights, _: (X, weights)},
     ),
-    "linear units": Case(["vehicle", "spambase", "vehicle table"], {"n_linear_units": always(0)}),
-    "sparse start": Case(["pendigits bits", "auto_mpg table"], {"init": always("normal")}),
-    "jumps in tables": Case(["telco_churn table", "auto_mpg table"], {"jumps": always(False)}),
+    "linear units": Case(
+        ["auto_mpg table", "nmes table", "pima table"], {"n_linear_units": always(0)}
+    ),
+    "sparse start": Case(["letter bits", "spambase bits"], {"init": always("normal")}),
+    "jumps in tables": Case(["soybean table", "nmes table"], {"jumps": always(False)}),
     "joint warps": Case(
         ["auto_mpg table", "vehicle table"],
         names={"_training.table_set.refined_warps": lambda warps, *_: warps},

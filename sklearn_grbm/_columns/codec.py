@@ -8,6 +8,7 @@ import numpy as np
 
 from .._data.rows import Matrix
 from .._model.block import Block
+from .._model.rbm import RBM
 from .frames import Column
 
 
@@ -59,6 +60,10 @@ class Columns:
     def log_volume(self) -> float:
         """Return what the map adds to log Z."""
         return 0.0
+
+    def free_energy(self, rbm: RBM, rows: np.ndarray) -> np.ndarray:
+        """Return that of complete rows, which are cleaned already."""
+        return rbm.free_energy(cells := self.encode(rows)) - self.log_jacobian(rows, cells)
 
 
 class NormalMarginal(NamedTuple):

@@ -234,9 +234,8 @@ class BaseRBM(Parameters, Transformer, ABC):
         state.max_useful_log_z = diagnostics.max_useful_log_z(rbm, data, old.seed, plan.is_stream)
         added = {name: [getattr(epoch, name) for epoch in run.history] for name in Epoch._fields}
         new.history_ = {name: self.history_[name] + values for name, values in added.items()}
-        n_iter = len(new.history_["learning_rate"])
         used = {"sampler_": plan.sampler, "learning_rate_": float(plan.learning_rate)}
-        return vars(new) | used | {"n_iter_": n_iter}
+        return vars(new) | used | {"n_iter_": len(new.history_["learning_rate"])}
 
     # Reading the fitted model
 

@@ -53,8 +53,7 @@ def _stream_spread(moments: Moments | None) -> Spread | None:
     """Return the spread of a stream's earlier rows, if they are enough."""
     if moments is None or moments.n_rows < _MIN_ROWS_FOR_SPREAD:
         return None
-    std = moments.std
-    return moments.mean, np.where(std > 0, std, np.inf)
+    return moments.mean, np.where(moments.std > 0, moments.std, np.inf)
 
 
 def warn_of_far_rows(

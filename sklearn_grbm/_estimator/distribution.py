@@ -85,11 +85,8 @@ class Distribution:
 
     def sample(self, n_samples: int, rng: np.random.Generator) -> np.ndarray:
         """Draw rows (n_samples, n_features)."""
-        rbm, partition = self.rbm, self.params.partition
-        if partition == "auto":
-            partition = chosen_partition(rbm.visible, rbm.n_hidden)
-        if partition == "exact":
-            check_enumerable(rbm.visible, rbm.n_hidden)
+        rbm = self.rbm
+        if self._enumerates(self.params.partition, rbm.n_hidden):
             states, _ = (listed := enumeration(rbm)).draw(n_samples, rng)
             if not listed.is_hidden:
                 return states
@@ -139,14 +136,17 @@ class Distribution:
             return Tolerance(requested, self.state.max_useful_log_z, knows_data=True)
         return Tolerance(requested, break_even_log_z(self.annealer), knows_data=False)
 
+    def _enumerates(self, partition: str, n_hidden: int) -> bool:
+        chosen = chosen_partition(self.rbm.visible, n_hidden) if partition == "auto" else partition
+        if chosen == "exact":
+            check_enumerable(self.rbm.visible, n_hidden)
+        return chosen == "exact"
+
     def _log_z(self, partition: str) -> _LogZ:
-        params, n_connected = self.params, int(self.rbm.weights.any(axis=0).sum())
-        if partition == "auto":
-            partition = chosen_partition(self.rbm.visible, n_connected)
-        if partition == "ais":
-            return self._cached(self._annealed, params.ais_chains, params.ais_steps, params.ais_tol)
-        check_enumerable(self.rbm.visible, n_connected)
-        return self._cached(self._enumerated)
+        if self._enumerates(partition, int(self.rbm.weights.any(axis=0).sum())):
+            return self._cached(self._enumerated)
+        params = self.params
+        return self._cached(self._annealed, params.ais_chains, params.ais_steps, params.ais_tol)
 
     def _enumerated(self) -> _LogZ:
         rng = np.random.default_rng([self.seed, Stream.SHARES])

@@ -84,11 +84,10 @@ def first_rows(
         weights = weights / state.mean_weight
     if continuous is not None:
         X, weights = merged_copies(X, weights, continuous)
-    if weights is not None:
-        weights = None if weights.min() == weights.max() else weights / weights.mean()
     state.n_rows_seen = X.shape[0]
-    if weights is not None:
-        state.efficiency = effective_size(weights) / len(weights)
+    if weights is None or weights.min() == weights.max():
+        return X, None
+    state.efficiency = effective_size(weights := weights / weights.mean()) / len(weights)
     return X, weights
 
 

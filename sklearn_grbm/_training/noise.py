@@ -20,6 +20,9 @@ _MIN_INTERVAL, _INTERVAL_PER_COLUMN = 20, 0.5  # In updates. They must repay a m
 _SAMPLED_SHARE = 0.25  # Of the rows that those updates read, so that a step costs little beside.
 # A step's fraction is its sample's share of ten rows a column, which keeps its noise small.
 _AMPLE_ROWS_PER_COLUMN, _MAX_FRACTION = 10, 0.5
+# An ample sample shows at least this share of each direction's variance, unless it has missed the
+# few far rows that hold the rest. What it has missed counts as noise.
+_MIN_SEEN = 0.5
 # The correlation between the columns, in nats, that a start leaves the hidden units to learn: at
 # most so much for each unit, and for each column or each pair of them, whichever is more. Beyond
 # that it would cost density, and gain no accuracy.
@@ -73,12 +76,16 @@ class FullNoise:
             return  # Training is diverging, which the trainer reports.
         matrix = self._unwhiten @ to_numpy(model.decorrelation) / sigma  # L, for white rows.
         inverse = np.linalg.inv(matrix).T
-        fraction = min(len(states) / (_AMPLE_ROWS_PER_COLUMN * len(matrix)), _MAX_FRACTION)
+        ampleness = len(states) / (_AMPLE_ROWS_PER_COLUMN * n)
+        fraction = min(ampleness, _MAX_FRACTION)
         # Rows that have drifted from the covariance are not white, and a long step would overshoot.
-        widest = np.linalg.eigvalsh(inverse @ to_numpy(states.T @ states) @ inverse.T)[-1]
-        fraction = schedule * fraction / max(fraction * widest / len(states), 1)
-        # M is `matrix - inverse` plus the gradient by L, which is `inverse @ error`.
-        left, values, right = np.linalg.svd(matrix + fraction * (inverse @ error - inverse))
+        seen, axes = np.linalg.eigh(inverse @ to_numpy(states.T @ states) @ inverse.T / len(states))
+        fraction = schedule * fraction / max(fraction * seen[-1], 1)
+        # M is `matrix - inverse` plus the gradient by L.
+        gradient = inverse @ error
+        if ampleness >= 1 and len(model.scale_weights) == 1:
+            gradient -= axes * np.maximum(1 - seen / _MIN_SEEN, 0) @ axes.T @ matrix
+        left, values, right = np.linalg.svd(matrix + fraction * (gradient - inverse))
         gains = np.minimum(values / 2 + np.sqrt(values**2 / 4 + fraction), 1 / SIGMA_FLOOR)
         decorrelation = self._whiten @ (left * gains) @ right * sigma
         model.decorrelation[...] = self._backend.from_numpy(decorrelation)

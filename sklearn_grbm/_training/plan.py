@@ -43,7 +43,7 @@ _MAX_FULL_COLUMNS, _MIN_ZCA_ROWS_PER_COLUMN = 1024, 50
 # A unit that is seldom on learns from few rows, and slowly. With fewer rows than this, its weights
 # overfit them. With fewer units or updates, too little of the model comes into use.
 _MIN_SPARSE_ROWS_PER_COLUMN, _MIN_SPARSE_UNITS, _MIN_SPARSE_UPDATES = 10, 50, 1000
-_MAX_NARROW_COLUMNS = 48
+_MAX_NARROW_COLUMNS, _LATE_NOISE = 48, 2 / 3
 _MIN_TRAINED_UNITS = 16  # A small model needs each of its units.
 _MAX_DIRECTIONS_PER_UNIT = 3  # Wider rows cannot pass through the units, and need them all.
 
@@ -227,7 +227,7 @@ def _full_noise_from(p: Plan, data: Profile) -> float:
     # Until then the hidden units learn the columns' correlations, which makes the best features.
     reaches_end = p.finishes_on_all_rows or not p.early_stopping
     is_late = data.kind == "gaussian" and data.is_new and reaches_end and not data.is_stream
-    return is_late * (0.8 if data.layer.n_normal > _MAX_NARROW_COLUMNS else 0.5)
+    return is_late * _LATE_NOISE
 
 
 def stops_early(early_stopping: bool | str, max_iter: int | str) -> bool:

@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Iterator
 from numbers import Integral
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -171,9 +172,8 @@ def log_experts(rbm: ArrayRBM, X: ArrayLike) -> np.ndarray:
     check_one_scale(rbm, "log_experts")
 
     def on_chunk(chunk: np.ndarray) -> np.ndarray:
-        clean = rbm._columns.clean_for_score(chunk)
-        own = np.logaddexp(0, _logits(rbm, clean))
-        shared = -rbm._free_energy(clean) - own.sum(axis=1)
+        own = np.logaddexp(0, _logits(rbm, rbm._columns.clean_for_score(chunk)))
+        shared = -rbm._free_energy(chunk) - own.sum(axis=1)
         return own + shared[:, None] / own.shape[1]
 
     return map_rows(on_chunk, rbm._read(X), np.float64)
@@ -300,5 +300,5 @@ def novelty(rbm: ArrayRBM, X: ArrayLike, noise: float, *, random_state: Any = No
     """
     check_rbm(rbm)
     pairs = _clean_and_noisy(rbm, X, noise, random_state)
-    rises = [rbm._free_energy(noisy) - rbm._free_energy(clean) for clean, noisy in pairs]
-    return float(np.concatenate(rises).mean())
+    energy = partial(rbm._columns.free_energy, rbm._get_rbm())
+    return float(np.concatenate([energy(noisy) - energy(clean) for clean, noisy in pairs]).mean())

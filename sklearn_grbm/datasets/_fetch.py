@@ -65,13 +65,10 @@ def _download(url: str, n_retries: int, delay: float, timeout: float, by_hand: s
 class _Archive:
     """A MATLAB file; ``convert`` raises if its variables are not the expected ones."""
 
+    filename: str
     url: str
     sha256: str | None
     convert: Callable[[dict[str, Any]], Bunch]
-
-    @property
-    def filename(self) -> str:
-        return self.url.rpartition("/")[2]
 
     def read(self, content: bytes, origin: object, remedy: str) -> Bunch:
         try:
@@ -137,10 +134,11 @@ def _silhouettes(variables: dict[str, Any]) -> Bunch:
 
 
 _PATCHES_URL = "https://zenodo.org/record/167823/files/NaturalImage.mat"
-_SILHOUETTES_URL = "https://people.cs.umass.edu/~marlin/data/caltech101_silhouettes_28_split1.mat"
+_SILHOUETTES_FILE = "caltech101_silhouettes_28_split1.mat"
+_SILHOUETTES_URL = f"https://people.cs.umass.edu/~marlin/data/{_SILHOUETTES_FILE}"
 _SILHOUETTES_SHA256 = "eb6735e8d84b1850fabc5590124aab1755e90c9fd28123585324398405e1e42a"
-_NATURAL_PATCHES = _Archive(_PATCHES_URL, None, _natural_patches)
-_SILHOUETTES = _Archive(_SILHOUETTES_URL, _SILHOUETTES_SHA256, _silhouettes)
+_NATURAL_PATCHES = _Archive("NaturalImage.mat", _PATCHES_URL, None, _natural_patches)
+_SILHOUETTES = _Archive(_SILHOUETTES_FILE, _SILHOUETTES_URL, _SILHOUETTES_SHA256, _silhouettes)
 
 
 def fetch_natural_patches(

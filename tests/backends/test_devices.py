@@ -7,6 +7,7 @@ import pytest
 from helpers import data_for, quick
 from numpy.testing import assert_array_equal
 
+from sklearn_grbm import MixedRBM
 from sklearn_grbm._backends import get_backend
 
 
@@ -17,7 +18,8 @@ def test_a_model_from_a_gpu_opens_without_torch(estimator, monkeypatch):
     monkeypatch.setitem(sys.modules, "torch", None)
     monkeypatch.setattr(sys, "platform", "linux")
     opened = pickle.loads(pickle.dumps(rbm.set_params(device="cuda")))
-    for method in opened.fit, opened.transform:
+    # A table's features are computed on the host.
+    for method in opened.fit, opened.partial_fit if estimator is MixedRBM else opened.transform:
         with pytest.raises(ImportError, match=r"'gpu' extra.*set_params\(device='cpu'\)"):
             method(X)
     assert_array_equal(opened.set_params(device="cpu").transform(X), expected)

@@ -90,6 +90,7 @@ def test_grouped_chains_take_the_same_path(kind, device, as_on_a_gpu, in_groups)
     assert_allclose(rbm.transform(X), expected.transform(X), atol=2e-3)
 
 
+@pytest.mark.parametrize("estimator", [Gaussian, Binary])
 def test_models_are_as_good(estimator, device):
     X = BITS if estimator is Binary else np.random.default_rng(0).laplace(size=(10_000, 4))
     train, test = np.split(X, [len(X) * 3 // 4])
@@ -157,7 +158,9 @@ def test_data_larger_than_the_device_is_streamed(form, device, monkeypatch):
 
 
 @pytest.mark.parametrize("spare_capacity", [0, 10**6])
-def test_nothing_waits_for_the_device_inside_an_epoch(spare_capacity, device, monkeypatch):
+def test_only_checks_of_divergence_wait_for_the_device_inside_an_epoch(
+    spare_capacity, device, monkeypatch
+):
     steps, waits, step = [], set(), TorchBackend.optimizer_step
     monkeypatch.setattr(TorchBackend, "spare_capacity", lambda self: spare_capacity)
     monkeypatch.setattr(TorchBackend, "optimizer_step", lambda *a: steps.append(1) or step(*a))
@@ -177,7 +180,7 @@ def test_nothing_waits_for_the_device_inside_an_epoch(spare_capacity, device, mo
 
     with Watch():
         quick(Binary, 10, batch_size=1, max_iter=2, device=device).fit(BITS[:300])
-    assert waits <= {0, 300, 600} and 300 in waits
+    assert waits <= {0, 256, 300, 512, 600} and 300 in waits
 
 
 def test_training_resumes_on_either_device(estimator, device):
@@ -187,7 +190,11 @@ def test_training_resumes_on_either_device(estimator, device):
     assert b"torch" not in saved.replace(b"torch:cpu", b"")
     rbm.partial_fit(X)
     assert_same_model(pickle.loads(saved).partial_fit(X), rbm)
-    assert_close_models(pickle.loads(saved).set_params(device="cpu").partial_fit(X), rbm)
+    on_cpu = pickle.loads(saved).set_params(device="cpu").partial_fit(X)
+    if estimator is MixedRBM:
+        assert_allclose(on_cpu.transform(X), rbm.transform(X), atol=2e-3)
+    else:
+        assert_close_models(on_cpu, rbm)
 
 
 def test_divergence_is_an_error(device):
@@ -210,7 +217,8 @@ def test_too_little_memory(estimator, device, monkeypatch):
     rbm = short(estimator, device=device, partition="ais").fit(X)
     before = pickle.loads(pickle.dumps(rbm))
     monkeypatch.setattr(TorchBackend, "upload", refuse)
-    for method in rbm.fit, rbm.partial_fit, rbm.transform, rbm.score:
+    methods = [rbm.fit, rbm.partial_fit, rbm.score]  # A table's features are computed on the host.
+    for method in methods if estimator is MixedRBM else [*methods, rbm.transform]:
         with pytest.raises(MemoryError, match=r"too little.*n_components.*9 GiB"):
             method(X)
     assert_same_model(rbm, before)

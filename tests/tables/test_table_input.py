@@ -200,7 +200,7 @@ def test_decimals_are_numbers():
         (lambda rbm: fitted(TABLE, column_types={"size": "continuous"}), "names the column 'size'"),
         (
             lambda rbm: fitted(TABLE, column_types={"age": "number"}),
-            "'categorical' or 'continuous'",
+            "must be 'categorical'.* 'continuous'",
         ),
         (lambda rbm: fitted(TABLE, column_types=["age"]), "'auto' or a dict"),
         (lambda rbm: fitted(HOLED, learning_rate=1e6, max_iter=50), "diverged.*learning_rate"),

@@ -32,8 +32,7 @@ class BatchedPosterior(Posterior):
 
     def free_energy(self) -> np.ndarray:
         def on_chunk(chunk: np.ndarray) -> np.ndarray:
-            cells = columns.encode(rows := columns.clean_for_score(chunk))
-            return self.model.rbm.free_energy(cells) - columns.log_jacobian(rows, cells)
+            return columns.free_energy(self.model.rbm, columns.clean_for_score(chunk))
 
         columns = self.model.columns
         return finite_scores(lambda: map_rows_alike(on_chunk, self.rows, np.float64))
