@@ -3,8 +3,8 @@
 import itertools
 import math
 from collections.abc import Iterator
-from numbers import Integral
 from functools import partial
+from numbers import Integral
 from typing import Any
 
 import numpy as np
