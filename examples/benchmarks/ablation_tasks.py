@@ -42,12 +42,15 @@ def table(name: str, folder: Path) -> Data:
     return rows, rows.pop(TARGETS[name]).to_numpy(float if name in REGRESSIONS else str)
 
 
-def numbers(name: str, folder: Path) -> Data:
-    """The numeric columns, with noise as wide as their resolution."""
-    rows, y = table(name, folder)
-    X = rows.select_dtypes("number").to_numpy(float)
+def dequantized(X: np.ndarray) -> np.ndarray:
+    """Add noise as wide as each column's resolution, and standardise."""
     steps = [np.median(np.diff(np.unique(column))) for column in X.T]
-    return scale(X + np.random.default_rng(0).uniform(-0.5, 0.5, X.shape) * steps), y
+    return scale(X + np.random.default_rng(0).uniform(-0.5, 0.5, X.shape) * steps)
+
+
+def numbers(name: str, folder: Path) -> Data:
+    rows, y = table(name, folder)
+    return dequantized(rows.select_dtypes("number").to_numpy(float)), y
 
 
 def one_hot(name: str, folder: Path) -> Data:
@@ -67,10 +70,10 @@ def bits(name: str, folder: Path) -> Data:
     return np.unique(np.column_stack(columns), axis=1).astype(float), y
 
 
-def satellite(folder: Path) -> Data:
-    data, rng = np.load(folder / "outliers" / "satellite.npz"), np.random.default_rng(0)
+def with_outliers(name: str, folder: Path) -> Data:
+    data, rng = np.load(folder / "outliers" / f"{name}.npz"), np.random.default_rng(0)
     kept = rng.permutation(len(data["y"]))[:MAX_ROWS]
-    return scale(data["X"][kept] + rng.random((MAX_ROWS, 36))), data["y"][kept].astype(str)
+    return dequantized(data["X"][kept]), data["y"][kept].astype(str)
 
 
 def binary_set(name: str, folder: Path) -> Data:
@@ -115,10 +118,9 @@ class Task(NamedTuple):
 Gaussian, Binary = GaussianBinaryRBM, BernoulliRBMInductive
 TASKS = {
     "vehicle": Task(Gaussian, partial(numbers, "vehicle")),
-    "pendigits": Task(Gaussian, partial(numbers, "pendigits"), has_modes=True),
-    "satellite": Task(Gaussian, satellite),
+    "pageblocks": Task(Gaussian, partial(with_outliers, "pageblocks")),
+    "annthyroid": Task(Gaussian, partial(with_outliers, "annthyroid")),
     "spambase": Task(Gaussian, partial(numbers, "spambase")),
-    "nmes": Task(Gaussian, partial(numbers, "nmes")),
     "pima": Task(Gaussian, partial(numbers, "pima")),
     "vehicle, 20 copies": Task(Gaussian, partial(numbers, "vehicle"), n_copies=20),
     "vehicle, 7 scales": Task(Gaussian, partial(numbers, "vehicle"), {"n_scales": 7}),
@@ -130,10 +132,8 @@ TASKS = {
     "48 sources": Task(Gaussian, partial(sources, 48), {"n_components": 96}),
     "binary blobs": Task(Binary, partial(blobs, is_binary=True), {"n_components": 5}, True),
     "populations": Task(Binary, populations, {"n_components": 12}, has_modes=True),
-    "pendigits bits": Task(Binary, partial(bits, "pendigits"), {"n_components": 64}, True),
     "letter bits": Task(Binary, partial(bits, "letter")),
     "spambase bits": Task(Binary, partial(bits, "spambase")),
-    "plants, 16 units": Task(Binary, partial(binary_set, "plants"), {"n_components": 16}, True),
     "silhouettes, 16 units": Task(
         Binary, partial(binary_set, "silhouettes"), {"n_components": 16}, True
     ),
@@ -145,8 +145,6 @@ TASKS = {
     "telco_churn table": Task(MixedRBM, partial(table, "telco_churn"), has_modes=True),
     "auto_mpg table": Task(MixedRBM, partial(table, "auto_mpg"), has_modes=True),
     "soybean table": Task(MixedRBM, partial(table, "soybean"), has_modes=True),
-    "nmes table": Task(MixedRBM, partial(table, "nmes"), has_modes=True),
-    "pima table": Task(MixedRBM, partial(table, "pima")),
     "vehicle table": Task(MixedRBM, partial(table, "vehicle")),
 }
 

@@ -40,14 +40,15 @@ def twice_the_epochs(*arguments: Any) -> int:
     return 2 * plan._max_iter(*arguments)
 
 
-MODES = ["silhouettes, 16 units", "plants, 16 units", "mushrooms, 16 units"]
+FEW_UNITS = ["silhouettes, 16 units", "mushrooms, 16 units"]
 CASES = {
     "balancing": Case(
-        [*MODES, "pendigits"], names={"_training.fit.balanced": lambda plan, data, run, _: run}
+        ["auto_mpg, one-hot", "populations"],
+        names={"_training.fit.balanced": lambda plan, data, run, _: run},
     ),
-    "settling": Case(MODES, names={"_training.balance._SETTLING_GAP": np.inf}),
+    "settling": Case(FEW_UNITS, names={"_training.balance._SETTLING_GAP": np.inf}),
     "excused losses": Case(
-        MODES, names={"_training.stopping.EarlyStopping._excuse": always(False)}
+        FEW_UNITS, names={"_training.stopping.EarlyStopping._excuse": always(False)}
     ),
     "k-means start": Case(
         ["blobs", "binary blobs"], names={PROFILE + "has_far_clusters": always(0)}
@@ -56,11 +57,13 @@ CASES = {
     "ICA start": Case(["48 sources", "pima"], {"init": always("random")}),
     "ZCA for sparse sources": Case(["12 sources"], names={PROFILE + "has_sparse_sources": False}),
     "partial whitening": Case(
-        ["vehicle", "satellite"],
+        ["vehicle"],
         names={"_training.starts.initial_decorrelation": lambda matrix, _: np.eye(len(matrix))},
     ),
     "noise freed late": Case(["vehicle", "spambase"], {"full_noise_from": always(0.0)}),
-    "missed variance": Case(["nmes", "vehicle"], names={"_training.noise._MIN_SEEN": 1e-9}),
+    "missed variance": Case(
+        ["pageblocks", "annthyroid"], names={"_training.noise._MIN_SEEN": 1e-9}
+    ),
     "half the epochs": Case(["spambase", "vehicle, 7 scales"], {"max_iter": twice_the_epochs}),
     "half the chains": Case(["48 sources, 256 units"], {"n_chains": always(100)}),
     "boost of short runs": Case(
@@ -70,11 +73,11 @@ CASES = {
         ["vehicle, 20 copies"],
         names={"_estimator.weights.merged_copies": lambda X, weights, _: (X, weights)},
     ),
-    "linear units": Case(
-        ["auto_mpg table", "nmes table", "pima table"], {"n_linear_units": always(0)}
-    ),
+    "linear units": Case(["vehicle", "spambase"], {"n_linear_units": always(0)}),
     "sparse start": Case(["letter bits", "spambase bits"], {"init": always("normal")}),
-    "jumps in tables": Case(["soybean table", "nmes table"], {"jumps": always(False)}),
+    "jumps in tables": Case(
+        ["telco_churn table", "auto_mpg table", "soybean table"], {"jumps": always(False)}
+    ),
     "joint warps": Case(
         ["auto_mpg table", "vehicle table"],
         names={"_training.table_set.refined_warps": lambda warps, *_: warps},

@@ -200,18 +200,17 @@ def _weight_decay(p: Plan, data: Profile) -> float:
 
 def _n_linear_units(p: Plan, data: Profile) -> int:
     is_free = p.learns_all_noise and p.whiten is not None and p.init not in ("melchior", "normal")
-    is_free &= data.kind == "table" or (data.kind == "gaussian" and p.n_scales == 1)
-    n_directions = len(data.layer.bias) - len(data.layer.levels.sizes)
-    n_directions -= len(data.two_valued_columns) if p.init == "indicators" else 0
-    if not (is_free and data.is_new) or data.is_stream:
+    if data.kind != "gaussian" or p.n_scales > 1 or data.is_stream or not (is_free and data.is_new):
         return 0
+    n_directions = data.layer.n_normal
+    n_directions -= len(data.two_valued_columns) if p.init == "indicators" else 0
     if n_directions > _MAX_DIRECTIONS_PER_UNIT * p.n_components:
         return 0
     # White rows leave only their sources to learn, and each of those needs a pair of units.
     n_trained = 2 * n_directions if p.whiten == "zca" or p.init == "ica" else 0
-    # Wide rows and tables need most units for their density, so they keep only the main directions.
-    keeps_all = data.kind == "gaussian" and n_directions <= _MAX_NARROW_COLUMNS
-    n_useful = n_directions if keeps_all else min(n_directions, p.n_components // 4)
+    # Wide rows need most units for their density, so they keep only the main directions.
+    is_narrow = n_directions <= _MAX_NARROW_COLUMNS
+    n_useful = n_directions if is_narrow else min(n_directions, p.n_components // 4)
     return max(min(n_useful, p.n_components - max(n_trained, _MIN_TRAINED_UNITS)), 0)
 
 

@@ -16,7 +16,6 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 
 from sklearn_grbm import MixedRBM, RBMImputer
-from sklearn_grbm._training import plan
 
 TRAIN, TEST = mixed_table(1000), mixed_table(300, seed=1)
 
@@ -129,15 +128,6 @@ def test_missing_cells_are_not_taken_for_typical_ones():
     rbm = quick(MixedRBM, 3, max_iter=60).fit(np.c_[x, np.where(x > 0.3, np.nan, y)])
     assert y[x <= 0.3].mean() < -0.5
     assert rbm.sample(4000, 0)[:, 1].mean() == pytest.approx(y.mean(), abs=0.12)
-
-
-def test_linear_units_keep_the_cells_and_the_likelihood(rbm, monkeypatch):
-    features = rbm.transform(TEST)
-    for column in TEST.age, TEST.member:
-        assert LinearRegression().fit(features, column).score(features, column) > 0.97
-    monkeypatch.setitem(plan._RULES, "n_linear_units", lambda *_: 0)
-    without = quick(MixedRBM, 16, max_iter=100, learning_rate=rbm.learning_rate_)
-    assert rbm.score(TEST) == pytest.approx(without.fit(with_holes(TRAIN)).score(TEST), abs=0.1)
 
 
 def test_a_stream_learns_and_resumes_from_a_pickle():
