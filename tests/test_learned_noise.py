@@ -70,6 +70,18 @@ def test_correlated_columns_are_learned(how):
     assert rbm.score(test) > normal.logpdf(test).mean() - 0.1  # Independent columns: 1.2 below.
 
 
+@pytest.mark.filterwarnings("ignore:sigma stopped")
+@pytest.mark.parametrize("seed", range(3))
+def test_the_noise_covers_rows_that_most_of_its_samples_miss(seed):
+    """Two rows hold nearly all the variance of one direction."""
+    X = np.random.default_rng(0).normal(size=(10_000, 3)) * [1, 1, 0.02]
+    X[:2, 2] = 5, -5
+    X = X @ np.linalg.cholesky(NOISE).T
+    rbm = quick(GaussianBinaryRBM, 4, whiten="learned", max_iter=10, random_state=seed).fit(X)
+    one_gaussian = stats.multivariate_normal(X.mean(axis=0), np.cov(X.T)).logpdf(X).mean()
+    assert rbm.score(X) > one_gaussian - 0.2
+
+
 def test_the_attributes_give_the_density():
     X = two_clusters(500, 0) * [1e-2, 1, 1e2] + 3
     rbm = quick(GaussianBinaryRBM, 4, whiten="learned", max_iter=100).fit(X)

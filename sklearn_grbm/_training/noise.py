@@ -15,6 +15,7 @@ from .._backends import Array
 from .._model.device import MIN_EXPONENT, DeviceRBM
 from .._model.gaussian import SIGMA_FLOOR
 from .._model.scales import MIN_SPREAD_WEIGHT
+from .plan import Plan
 
 _MIN_INTERVAL, _INTERVAL_PER_COLUMN = 20, 0.5  # In updates. They must repay a matrix's SVD.
 _SAMPLED_SHARE = 0.25  # Of the rows that those updates read, so that a step costs little beside.
@@ -53,13 +54,15 @@ def initial_decorrelation(covariance: np.ndarray, n_hidden: int) -> np.ndarray:
 class FullNoise:
     """Updates ``model.decorrelation`` in place. It reads results back from the device."""
 
-    def __init__(self, model: DeviceRBM, covariance: np.ndarray, batch_size: int) -> None:
+    def __init__(self, model: DeviceRBM, covariance: np.ndarray, plan: Plan) -> None:
         self._model, self._backend = model, model.backend
+        # The covariance is that of these very rows only in a first fit, and at one scale.
+        self._knows_rows = plan.init is not None and not plan.is_stream and plan.n_scales == 1
         variances, axes = np.linalg.eigh(covariance)
         self._whiten, self._unwhiten = axes / np.sqrt(variances), (axes * np.sqrt(variances)).T
         self.interval = max(_MIN_INTERVAL, int(_INTERVAL_PER_COLUMN * len(covariance)))
         """The updates from one step to the next."""
-        self.n_rows = int(_SAMPLED_SHARE * self.interval * batch_size) + 1
+        self.n_rows = int(_SAMPLED_SHARE * self.interval * plan.batch_size) + 1
         """The rows that a step should get."""
         inverse = np.linalg.inv(self._backend.to_numpy(model.decorrelation))
         self.inverse = self._backend.from_numpy(inverse)
@@ -83,7 +86,7 @@ class FullNoise:
         fraction = schedule * fraction / max(fraction * seen[-1], 1)
         # M is `matrix - inverse` plus the gradient by L.
         gradient = inverse @ error
-        if ampleness >= 1 and len(model.scale_weights) == 1:
+        if ampleness >= 1 and self._knows_rows:
             gradient -= axes * np.maximum(1 - seen / _MIN_SEEN, 0) @ axes.T @ matrix
         left, values, right = np.linalg.svd(matrix + fraction * (gradient - inverse))
         gains = np.minimum(values / 2 + np.sqrt(values**2 / 4 + fraction), 1 / SIGMA_FLOOR)

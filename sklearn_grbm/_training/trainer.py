@@ -73,7 +73,7 @@ class Trainer:
         self._scales = ScaleSampler(model, fraction) if rbm.has_scales else None
         self._noise = self._jumps = self._proposals = None
         if data.covariance is not None and model.n_normal:
-            self._noise = FullNoise(model, data.covariance, plan.batch_size)
+            self._noise = FullNoise(model, data.covariance, plan)
         if plan.jumps and (chains := self.principle.chains) is not None:
             # Parallel tempering has more chains, but only the first ones sample the model itself.
             self._jumps = Jumps(model, chains[: plan.n_chains])
