@@ -134,11 +134,11 @@ class Schema(Columns):
         return Layer.of(GaussianBlock.standard(0), *(_joined([*run]) for _, run in runs))
 
     def encode(self, rows: np.ndarray, rng: np.random.Generator | None = None) -> np.ndarray:
-        cells = np.empty((len(rows), len(self._units)))
-        for codec, coded, own in zip(self.codecs, rows.T, self.cells_of, strict=True):
+        cells, columns = np.empty((len(self._units), len(rows))), rows.T.copy()  # By column.
+        for codec, coded, own in zip(self.codecs, columns, self.cells_of, strict=True):
             for index, cell in zip(own, codec.encode(coded, rng), strict=True):
-                cells[:, index] = cell
-        return cells
+                cells[index] = cell
+        return cells.T.copy()
 
     def decode(self, cells: np.ndarray) -> np.ndarray:
         empty, pairs = np.full(len(cells), np.nan), zip(self.codecs, self.cells_of, strict=True)

@@ -63,10 +63,12 @@ def _check_cells(estimator: Any, X: Matrix, *, allow_nan: bool) -> None:
 
 def _holds_more_than_numbers(X: Any) -> bool:
     """Return whether X has text, categories, dates or Python objects, going by its types."""
+    if isinstance(X, list | tuple | np.ndarray):
+        return np.asarray(X).dtype.kind in "OSU"
     if isinstance(frame := nw.from_native(X, pass_through=True), nw.DataFrame):
         # narwhals does not know pandas's sparse numbers.
         return not (hasattr(X, "sparse") or all(map(is_plain, frame.schema.values())))
-    return isinstance(X, list | tuple | np.ndarray) and np.asarray(X).dtype.kind in "OSU"
+    return False
 
 
 def checked_table(estimator: Any, X: Any, *, reset: bool = False) -> Table:

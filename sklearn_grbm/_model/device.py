@@ -63,8 +63,9 @@ class DeviceRBM:
 
     def encode(self, values: Array) -> None:
         """Turn values x into states v, in place."""
-        if self.n_normal:
-            normal, gains = values[:, : self.n_normal], self.backend.xp.exp(-self.log_sigma)
+        if n := self.n_normal:
+            normal = values if n == self.n_visible else values[:, :n]
+            gains = self.backend.xp.exp(-self.log_sigma)
             if self.decorrelates:
                 normal[...] = normal @ (self.decorrelation * gains)
             else:

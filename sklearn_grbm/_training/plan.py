@@ -6,7 +6,7 @@ it, but not whether the user named those. So naming a chosen value changes nothi
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, fields
 from typing import Any
 
 import numpy as np
@@ -265,15 +265,16 @@ def plan(parameters: dict[str, Any], data: Profile) -> Plan:
     given = {f.name: parameters[f.name] for f in fields(Plan) if f.name in parameters}
     given = {name: x.item() if isinstance(x, np.generic) else x for name, x in given.items()}
     p = Plan(**given, is_stream=data.is_stream, finishes_on_all_rows=given["max_iter"] == AUTO)
+    values = vars(p)  # Filled in place, as a stream plans each chunk and a copy is slow.
     if p.principle not in LIKELIHOOD_PRINCIPLES:
-        p = replace(p, sampler=None)
+        values.update(sampler=None)
     if data.is_stream:
-        p = replace(p, max_iter=1, early_stopping=False, learning_rate_schedule="constant")
+        values.update(max_iter=1, early_stopping=False, learning_rate_schedule="constant")
     if not data.is_new:
-        p = replace(p, init=None)
+        values.update(init=None)
     for name, rule in _RULES.items():
-        if getattr(p, name) == AUTO:
-            p = replace(p, **{name: rule(p, data)})
+        if values[name] == AUTO:
+            values[name] = rule(p, data)
     return p
 
 

@@ -79,9 +79,9 @@ class MaximumLikelihood(Principle):
         if n := model.n_normal:
             # By log sigma, it is the data's mean of ``v (v - b - W.h)`` less the model's. The
             # square of E[v | h] lacks the unit variance.
-            by_sigma = self._squares[:n] - model.visible_bias[:n] * out.visible_bias[:n]
-            by_sigma -= backend.row_dots(model.weights[:n], out.weights[:n])
-            out.log_sigma[...] = by_sigma - 1 if from_means else by_sigma
+            by_sigma = self._squares - model.visible_bias * out.visible_bias
+            by_sigma -= backend.row_dots(model.weights, out.weights)
+            out.log_sigma[...] = by_sigma[:n] - 1 if from_means else by_sigma[:n]
 
 
 class SparseMaximumLikelihood(MaximumLikelihood):
