@@ -88,11 +88,14 @@ class _Groups(NamedTuple):
     """Where each column (k,) lies in the flattened matrix."""
 
 
+_AS_IN_NUMPY = {"copy": torch.clone, "matmul": _matmul, "maximum": torch.clamp_min}
+
+
 class TorchBackend(Backend):
     """The primitives on the tensors of one of PyTorch's devices."""
 
     is_host = False
-    xp: Any = SimpleNamespace(**vars(torch) | {"matmul": _matmul, "maximum": torch.clamp_min})
+    xp: Any = SimpleNamespace(**vars(torch) | _AS_IN_NUMPY)
 
     def __init__(self, device: str) -> None:
         self.device, self._is_cuda = torch.device(device), device != "cpu"

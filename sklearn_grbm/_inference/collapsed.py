@@ -55,7 +55,7 @@ class CollapsedChains(Chains):
 
     def conditional_probability(self) -> Array:
         """Return each unit's probability of being on given the others, at beta = 1."""
-        logits = self.coupled_input + 0
+        logits = self.backend.xp.copy(self.coupled_input)
         self.backend.sigmoid(logits, self._bias)
         return logits
 
@@ -133,7 +133,7 @@ class PartlyCollapsedChains(Chains):
     def __init__(self, normal: CollapsedChains | GroupedCollapsedChains) -> None:
         model, base = normal.model, normal.base
         super().__init__(model, base, normal.hidden)
-        visible_bias = base.visible_bias[..., model.n_normal :] + 0  # A contiguous copy.
+        visible_bias = model.backend.xp.copy(base.visible_bias[..., model.n_normal :])
         base = base._replace(visible_bias=visible_bias)
         self._normal = normal
         self._others = BlockChains(model.without_normal_units(), base, self.hidden)

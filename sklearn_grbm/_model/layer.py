@@ -152,13 +152,15 @@ class DeviceLayer(DeviceBlock):
 
     def mean(self, field: Array, bias: Array) -> None:
         for block, columns in self.parts:
-            block.mean(part := field[:, columns] + 0, bias[columns])
+            block.mean(part := self.backend.xp.copy(field[:, columns]), bias[columns])
             field[:, columns] = part
 
     def draw(self, mean: Array, random: Array) -> None:
         for block, columns in self.parts:
-            block.draw(part := mean[:, columns] + 0, random)
+            block.draw(part := self.backend.xp.copy(mean[:, columns]), random)
             mean[:, columns] = part
 
     def log_sum(self, activation: Array) -> Array:
-        return sum(block.log_sum(activation[:, columns] + 0) for block, columns in self.parts)
+        return sum(
+            block.log_sum(self.backend.xp.copy(activation[:, at])) for block, at in self.parts
+        )

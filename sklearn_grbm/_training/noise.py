@@ -114,11 +114,11 @@ class ScaleSampler:
     def _posterior(self, states: Array) -> Array:
         """Return P(scale | row), of shape (n_scales, n_rows)."""
         model, backend, xp = self._model, self._backend, self._backend.xp
-        n, bias, normal = model.n_normal, model.visible_bias, states[:, : model.n_normal] + 0
+        n, bias, normal = model.n_normal, model.visible_bias, xp.copy(states[:, : model.n_normal])
         field, fixed = normal @ model.weights[:n], model.hidden_bias
         if n < model.n_visible:
             fixed = states[:, n:] @ model.weights[n:] + fixed
-        logits, no_change = field + 0, 0 * field[:, 0]
+        logits, no_change = xp.copy(field), 0 * field[:, 0]
         gains = 1 / self._values + no_change
         log_joint = gains * (normal @ bias[:n] - gains * backend.row_dots(normal, normal) / 2)
         log_joint += xp.log(model.scale_weights[:, None]) - n * xp.log(self._values)
