@@ -161,6 +161,5 @@ class DeviceLayer(DeviceBlock):
             mean[:, columns] = part
 
     def log_sum(self, activation: Array) -> Array:
-        return sum(
-            block.log_sum(self.backend.xp.copy(activation[:, at])) for block, at in self.parts
-        )
+        xp = self.backend.xp
+        return sum(block.log_sum(xp.copy(activation[:, columns])) for block, columns in self.parts)

@@ -266,12 +266,10 @@ def plan(parameters: dict[str, Any], data: Profile) -> Plan:
     given = {name: x.item() if isinstance(x, np.generic) else x for name, x in given.items()}
     p = Plan(**given, is_stream=data.is_stream, finishes_on_all_rows=given["max_iter"] == AUTO)
     values = vars(p)  # Filled in place, as a stream plans each chunk and a copy is slow.
-    if p.principle not in LIKELIHOOD_PRINCIPLES:
-        values.update(sampler=None)
+    values["sampler"] = p.sampler if p.principle in LIKELIHOOD_PRINCIPLES else None
+    values["init"] = p.init if data.is_new else None
     if data.is_stream:
         values.update(max_iter=1, early_stopping=False, learning_rate_schedule="constant")
-    if not data.is_new:
-        values.update(init=None)
     for name, rule in _RULES.items():
         if values[name] == AUTO:
             values[name] = rule(p, data)
