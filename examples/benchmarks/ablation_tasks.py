@@ -1,6 +1,6 @@
 """The fits that ``ablations.py`` repeats, and what it measures of each.
 
-The special cases were chosen on other data: those of the manual's results.
+The special cases were designed on other data.
 """
 
 import time
