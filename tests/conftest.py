@@ -38,3 +38,11 @@ def in_groups(monkeypatch):
     monkeypatch.setattr("sklearn_grbm._training.samplers.MAX_COUPLED_IN_TRAINING", 0)
     monkeypatch.setattr("sklearn_grbm._inference.annealer.MAX_COUPLED_IN_ANNEALING", 0)
     monkeypatch.setattr("sklearn_grbm._inference.collapsed._GROUP_SIZE", 3)
+
+
+@pytest.fixture
+def short_runs(monkeypatch):
+    """Shorten automatic training and the comparison of restarts, for tests of equality."""
+    monkeypatch.setattr("sklearn_grbm._training.plan._USUAL_UPDATES", 200)
+    monkeypatch.setattr("sklearn_grbm._training.plan._USUAL_EPOCHS", 5)
+    monkeypatch.setattr("sklearn_grbm._training.fit.MAX_BETAS", 40)

@@ -63,6 +63,7 @@ def test_a_forked_child_gets_threads_of_its_own():
     ("estimator", "principle"),
     [(GaussianBinaryRBM, "ml"), (BernoulliRBMInductive, "sml"), (BernoulliRBMInductive, "pl")],
 )
+@pytest.mark.usefixtures("short_runs")
 def test_restarts_and_annealing_do_not_depend_on_threads(estimator, principle, monkeypatch):
     """Which is what keeps them independent of ``n_jobs``, as workers get fewer threads."""
     monkeypatch.setattr(threads, "_WORK_PER_THREAD", 1)
@@ -147,6 +148,7 @@ def test_holders_in_two_threads_leave_in_any_order(actors, first_to_leave):
 
 
 @pytest.mark.filterwarnings("ignore:The model", "ignore:log Z")
+@pytest.mark.usefixtures("short_runs")
 def test_fits_in_several_threads_match_serial_ones_and_give_the_limit_back(actors):
     X = data_for(BernoulliRBMInductive, 100, 137)
 

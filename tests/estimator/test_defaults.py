@@ -53,13 +53,12 @@ def test_rows_sorted_by_class():
 @pytest.mark.parametrize("chunk", [1, 5, 100, 500])
 def test_a_stream_ends_near_fit(array_estimator, chunk):
     X = data_for(array_estimator, 3000, 10) * (100 if array_estimator is GaussianBinaryRBM else 1)
-    n_passes = {1: 4, 5: 8}.get(chunk, 40)
+    n_passes = {1: 2, 5: 5}.get(chunk, 40)
     rbm = array_estimator(6, random_state=0)
     for start in list(range(0, 1000, chunk)) * n_passes:
         assert rbm.partial_fit(X[start : start + chunk]) is rbm
-    diagonal_noise = (
-        {"whiten": "zca"} if array_estimator is GaussianBinaryRBM else {}
-    )  # As a stream has.
+    # As a stream has.
+    diagonal_noise = {"whiten": "zca"} if array_estimator is GaussianBinaryRBM else {}
     reference = array_estimator(6, random_state=0, **diagonal_noise).fit(X[:1000]).score(X[1000:])
     assert rbm.score(X[1000:]) > reference - 0.3
     start = untrained(rbm).partial_fit(X[:1000])

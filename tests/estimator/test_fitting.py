@@ -41,6 +41,7 @@ def batches(monkeypatch):
 
 
 @pytest.mark.parametrize("seed", [int, np.random.RandomState, np.random.default_rng])
+@pytest.mark.usefixtures("short_runs")
 def test_random_state_decides_everything(estimator, seed):
     X = data_for(estimator)
     first, second, other = (

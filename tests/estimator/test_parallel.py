@@ -1,5 +1,6 @@
 """Parallel work, through joblib and Dask."""
 
+import functools
 from concurrent.futures import ThreadPoolExecutor
 
 import joblib
@@ -18,10 +19,15 @@ def parallel_work(estimator, n_jobs):
     return np.append(rbm.score_samples(X), search.cv_results_["mean_test_score"])
 
 
+@functools.cache
+def serial_work(estimator):
+    return parallel_work(estimator, 1)
+
+
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 @pytest.mark.parametrize("backend", ["loky", "threading", "multiprocessing"])
 def test_results_do_not_depend_on_n_jobs(estimator, backend):
-    expected = parallel_work(estimator, 1)
+    expected = serial_work(estimator)
     with joblib.parallel_config(backend):
         assert_array_equal(parallel_work(estimator, 2), expected)
 
@@ -48,7 +54,7 @@ def test_dask(estimator, cluster):
     def n_tasks():
         return sum(cluster.run(lambda dask_worker: dask_worker.state.executed_count).values())
 
-    expected, before = parallel_work(estimator, 1), n_tasks()
+    expected, before = serial_work(estimator), n_tasks()
     with joblib.parallel_config("dask"):
         assert_array_equal(parallel_work(estimator, 2), expected)
     assert n_tasks() > before

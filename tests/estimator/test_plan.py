@@ -8,7 +8,10 @@ from sklearn.base import clone
 from sklearn_grbm import BernoulliRBMInductive, GaussianBinaryRBM, MixedRBM
 from sklearn_grbm._training import fit, plan
 
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore::UserWarning"),
+    pytest.mark.usefixtures("short_runs"),
+]
 
 CASES = {
     "random": (GaussianBinaryRBM(20), data_for(GaussianBinaryRBM)),
@@ -21,12 +24,6 @@ CASES = {
     "normal": (BernoulliRBMInductive(5, principle="pl"), BITS[:200]),
     "table": (MixedRBM(18), with_holes(mixed_table(200))),
 }
-
-
-@pytest.fixture(autouse=True)
-def short_runs(monkeypatch):
-    monkeypatch.setattr(plan, "_USUAL_UPDATES", 200)
-    monkeypatch.setattr(plan, "_USUAL_EPOCHS", 5)
 
 
 @pytest.mark.parametrize("case", CASES)

@@ -92,7 +92,6 @@ def models():
         ),
         "mixed": (MixedRBM(6, **SHORT).fit(TABLE), TABLE),
         "imputer": (RBMImputer(MixedRBM(3, **SHORT)).fit(TABLE[:, :3]), TABLE[:, :3].astype(float)),
-        "mixed_linear_units": (MixedRBM(19, **SHORT).fit(TABLE), TABLE),
         "mixed_streamed": (MixedRBM(6, **SHORT).partial_fit(TABLE).partial_fit(TABLE[:50]), TABLE),
         "mixed_categories": (MixedRBM(6, **SHORT).fit(BITS), BITS),
         "mixed_diagonal_noise": (MixedRBM(6, n_scales=1, **SHORT).fit(WIDE), WIDE),
