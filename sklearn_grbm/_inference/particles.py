@@ -84,7 +84,8 @@ def fit_tilt(
 
     def loss(tilt: np.ndarray) -> tuple[float, np.ndarray]:
         tilted, pull = normalized + offsets @ tilt, strength * tilt
-        return logsumexp(tilted) + pull @ tilt / 2, softmax(tilted) @ offsets + pull
+        log_total = np.logaddexp.reduce(tilted)  # SciPy's checks cost more than a small sum.
+        return log_total + pull @ tilt / 2, np.exp(tilted - log_total) @ offsets + pull
 
     normalized = log_weights - logsumexp(log_weights)
     return minimize(loss, np.zeros(offsets.shape[1]), jac=True, method="L-BFGS-B").x
