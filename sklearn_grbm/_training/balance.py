@@ -143,7 +143,7 @@ def balanced(plan: Plan, data: TrainingSet, run: Run, start: TrainingState) -> R
         tilts = _Tilts(plan, data, state)
         # A row of a batch costs about two steps. A user who sets the epochs has set the time.
         training, step_cost = 2 * n_updates * plan.batch_size, tilts.annealer.cost(1, 1)
-        budget = min(2 * training, BUDGET / step_cost)
+        budget = 2 * min(training, BUDGET / step_cost)
         if not plan.finishes_on_all_rows:
             budget = min(budget, max(training / 2, CHEAP_BUDGET / step_cost))
         if max(budget, CHEAP_BUDGET / step_cost) < 2 * _FIRST_EFFORT:
