@@ -43,6 +43,7 @@ _MAX_FULL_COLUMNS, _MIN_ZCA_ROWS_PER_COLUMN = 1024, 50
 # A unit that is seldom on learns from few rows, and slowly. With fewer rows than this, its weights
 # overfit them. With fewer units or updates, too little of the model comes into use.
 _MIN_SPARSE_ROWS_PER_COLUMN, _MIN_SPARSE_UNITS, _MIN_SPARSE_UPDATES = 10, 50, 1000
+# Rows of more columns count as wide. A late noise covariance is learned from that progress on.
 _MAX_NARROW_COLUMNS, _LATE_NOISE = 48, 2 / 3
 _MIN_TRAINED_UNITS = 16  # A small model needs each of its units.
 _MAX_DIRECTIONS_PER_UNIT = 3  # Wider rows cannot pass through the units, and need them all.
