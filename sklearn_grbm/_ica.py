@@ -121,7 +121,7 @@ class ICADensity(Transformer):
         seed = validation.draw_seed(self.random_state)
         rows = check_rows(self, X, reset=True, min_rows=2)
         moments = Moments.of(rows)
-        diagnostics.warn_of_far_rows(self, rows)
+        diagnostics.far_cells(self, rows)
         diagnostics.warn_of_constant_columns(self, moments.std)
         whitening, white = whitened(rows, moments, self.n_components)
         n_sources = validation.limit_to_rank(self.n_components, white.shape[1])

@@ -14,6 +14,7 @@ from ._columns.numbers import NumberCodec
 from ._columns.schema import Schema, position_of, requested_types
 from ._data.rows import Matrix
 from ._estimator.base import RETRAIN, BaseRBM
+from ._estimator.diagnostics import far_cells
 from ._estimator.inputs import checked_table
 from ._estimator.parameters import N_SCALES, parameter, with_parameters
 from ._estimator.transformer import uses_device
@@ -125,6 +126,12 @@ class MixedRBM(BaseRBM):
 
     def _continuous_columns(self) -> np.ndarray:
         return np.flatnonzero([isinstance(codec, NumberCodec) for codec in self._columns.codecs])
+
+    def _without_far_values(
+        self, rows: Matrix, weights: np.ndarray | None, is_stream: bool
+    ) -> tuple[Matrix, np.ndarray | None]:
+        rows[far_cells(self, rows, weights, None, self._continuous_columns())] = np.nan
+        return rows, weights
 
     def _layer(self, rows: Matrix, weights: np.ndarray | None, is_new: bool) -> Layer:
         if is_new:

@@ -10,7 +10,7 @@ from ._columns.whitening import Whitening, fit_leading_whitening
 from ._data.moments import Moments
 from ._data.rows import map_rows
 from ._estimator.callbacks import reports_to_callbacks
-from ._estimator.diagnostics import warn_of_far_rows
+from ._estimator.diagnostics import far_cells
 from ._estimator.inputs import check_rows, check_transformed
 from ._estimator.parameters import parameter, with_parameters
 from ._estimator.transformer import Transformer, all_or_nothing
@@ -74,7 +74,7 @@ class Whitener(Transformer):
                 "'zca', or leave n_components None."
             )
         X = check_rows(self, X, reset=True, min_rows=2)
-        warn_of_far_rows(self, X)
+        far_cells(self, X)
         moments = Moments.of(X, full=self.method != "standardize")
         whitening = fit_leading_whitening(moments, self.method, self.n_components)
         return self._set_whitening(whitening)

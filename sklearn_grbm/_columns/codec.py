@@ -26,6 +26,10 @@ class Columns:
     def check(self, X: Matrix) -> None:
         """Warn of values that the input rules would distort."""
 
+    def check_given(self, row: np.ndarray, names: np.ndarray) -> None:
+        """Warn of values in a row (n_features,) that lie too far out to condition samples on."""
+        self.check(row[None])
+
     def check_scored(self, X: Matrix, scores: np.ndarray, names: np.ndarray) -> None:
         """Warn if scores (n_rows,) do not mean what a user would take them to."""
 

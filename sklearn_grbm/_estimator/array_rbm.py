@@ -29,6 +29,7 @@ from .._training.state import TrainingState
 from .._validation import check_parameters, draw_seed
 from . import inputs
 from .base import BaseRBM
+from .diagnostics import far_cells
 from .distribution import checksum
 from .parameters import ArrayParameters
 from .state import FitState
@@ -55,6 +56,13 @@ class ArrayRBM(ArrayParameters, BaseRBM):
     ) -> Matrix:
         min_rows = self._min_rows if is_new and not is_stream else 1
         return inputs.check_rows(self, X, reset=is_new, min_rows=min_rows)
+
+    def _without_far_values(
+        self, rows: Matrix, weights: np.ndarray | None, is_stream: bool
+    ) -> tuple[Matrix, np.ndarray | None]:
+        earlier = self._state.moments if is_stream else None
+        far_cells(self, rows, weights, earlier, self._continuous_columns())
+        return rows, weights
 
     def _read_cell(self, key: Hashable, value: Any) -> tuple[int, float]:
         position = position_of(key, inputs.column_names(self).tolist(), "given")

@@ -26,7 +26,6 @@ from .._training.training_set import TrainingSet
 from .._validation import BOOLEAN, COUNT, Instance, check_parameters, check_value, draw_seed
 from . import diagnostics, limits
 from .callbacks import EpochTasks, current_task, reports_to_callbacks
-from .diagnostics import warn_of_far_rows
 from .distribution import Distribution, checksum
 from .inputs import column_names
 from .parameters import Parameters
@@ -65,6 +64,12 @@ class BaseRBM(Parameters, Transformer, ABC):
     def _write(self, rows: np.ndarray, X: Any = None, read: Matrix = None) -> Any:
         """Return rows as the user has them. Given X as it was ``read``, they complete that."""
         return rows
+
+    @abstractmethod
+    def _without_far_values(
+        self, rows: Matrix, weights: np.ndarray | None, is_stream: bool
+    ) -> tuple[Matrix, np.ndarray | None]:
+        """Leave out what would distort the model, such as a code for a missing value."""
 
     @abstractmethod
     def _layer(self, rows: Matrix, weights: np.ndarray | None, is_new: bool) -> Layer:
@@ -194,7 +199,7 @@ class BaseRBM(Parameters, Transformer, ABC):
         weights = check_weights(sample_weight, rows.shape[0])
         continuous = self._continuous_columns()
         limits.check_weights_size(rows.shape[1], int(self.n_components))
-        warn_of_far_rows(self, rows, weights, state.moments if is_stream else None, continuous)
+        rows, weights = self._without_far_values(rows, weights, is_stream)
         if not is_new:
             if state.checksum != checksum(self._model_arrays()):  # The user has edited the model.
                 state.training, state.summary = TrainingState(self._get_rbm(), state.seed), None
@@ -429,5 +434,5 @@ class BaseRBM(Parameters, Transformer, ABC):
             known[position] = value
         if np.isnan(known).all():
             return self._write(distribution.sample(int(n_samples), rng))
-        self._columns.check(known[None])
+        self._columns.check_given(known, column_names(self))
         return self._write(condition(distribution, np.tile(known, (n_samples, 1))).draw(rng))

@@ -56,21 +56,23 @@ def _stream_spread(moments: Moments | None) -> Spread | None:
     return moments.mean, np.where(moments.std > 0, moments.std, np.inf)
 
 
-def warn_of_far_rows(
+def far_cells(
     estimator: Any,
     X: Matrix,
     weights: np.ndarray | None = None,
     earlier: Moments | None = None,
     columns: np.ndarray | None = None,
-) -> None:
-    """Name the rows that have weight, and a value far beyond the others in one of ``columns``.
+) -> tuple[np.ndarray, np.ndarray]:
+    """Name and return the rows and columns of the values that lie far beyond all others.
 
-    Without the moments of enough ``earlier`` rows, they are compared with each other.
+    Only rows with weight count, and only these ``columns``. Without the moments of enough
+    ``earlier`` rows, they are compared with each other.
     """
+    none = np.empty(0, int), np.empty(0, int)
     columns = np.arange(X.shape[1]) if columns is None else columns
     X = X[:, columns] if len(columns) < X.shape[1] else X
     if not len(columns):
-        return
+        return none
     with np.errstate(over="ignore", invalid="ignore"):
         center, deviation = _stream_spread(earlier) or _robust_spread(X)
 
@@ -80,20 +82,19 @@ def warn_of_far_rows(
         furthest = map_rows(lambda rows: np.fmax.reduce(distances(rows), 1, initial=1), X, float)
         furthest[weights == 0] = 1
         if furthest.max() < _FAR_DEVIATIONS:
-            return
+            return none
         rising = np.sort(np.append(furthest, 1))
         past_gap = rising[1:][rising[1:] >= np.maximum(_FAR_GAP * rising[:-1], _FAR_DEVIATIONS)]
         if not len(past_gap):
-            return
+            return none
         far = np.flatnonzero(furthest >= past_gap[0])
-        first = dense(X[far[:1]])[0]
-        position = np.nanargmax(distances(first))
+        among_far, positions = np.nonzero(distances(dense(X[far])) >= past_gap[0])
     warn(
         f"X has values far beyond all others in row(s) {listed(far)}: row {far[0]} has "
-        f"{first[position]:g} in column {named(estimator, columns[[position]])}. They "
-        "distort the model of all other rows. If they stand for missing values, drop those rows, "
-        "or set the cells to NaN and use MixedRBM."
+        f"{X[far[0], positions[0]]:g} in column {named(estimator, columns[positions[:1]])}. "
+        "They would distort the model of all other rows, so training leaves them out."
     )
+    return far[among_far], columns[positions]
 
 
 def warn_of_constant_columns(estimator: Any, std: np.ndarray) -> None:
