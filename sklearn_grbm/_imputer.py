@@ -2,14 +2,22 @@
 
 from typing import Any, Self
 
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn import get_config
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin, clone
+from sklearn.impute import MissingIndicator
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
+from ._columns.frames import Table
+from ._columns.schema import Schema
 from ._estimator.callbacks import CallbackSupportMixin, passing_callbacks_to, reports_to_callbacks
+from ._estimator.migration import from_earlier_imputer
 from ._estimator.parameters import parameter, with_parameters
+from ._estimator.transformer import all_or_nothing
 from ._mixed import MixedRBM
-from ._validation import BOOLEAN, Instance, check_parameters
+from ._validation import BOOLEAN, Instance, check_parameters, draw_seed
 
 _MIXED_RBM = Instance(MixedRBM, "a MixedRBM")
 
@@ -22,16 +30,27 @@ class RBMImputer(CallbackSupportMixin, OneToOneFeatureMixin, TransformerMixin, B
     ----------
     estimator : MixedRBM or None, default=None
         The model, of which a clone is fitted. None is ``MixedRBM()``.
+    missing_values : int, float, str, np.nan, None or pandas.NA, default=np.nan
+        A value that marks a missing cell, besides those that :class:`MixedRBM` knows.
     sample_posterior : bool, default=False
         Whether to draw the missing cells, for multiple imputation. Otherwise they get their means
-        and likeliest categories.
+        and likeliest categories. Each call of ``transform`` draws anew.
+    add_indicator : bool, default=False
+        Whether to append a boolean column for each one that had missing cells in ``fit``, which
+        says where they are.
+    keep_empty_features : bool, default=False
+        Whether a column that had no value in ``fit`` is kept, and filled with 0. Otherwise it is
+        dropped.
     random_state : int, RandomState, Generator or None, default=None
-        Seeds the draws, and the model if that has no ``random_state`` of its own.
+        Seeds the sequence of draws since ``fit``, and the model if that has no ``random_state`` of
+        its own. With None, only the draws vary from one fit to the next.
 
     Attributes
     ----------
     estimator_ : MixedRBM
         The fitted model.
+    indicator_ : MissingIndicator or None
+        If ``add_indicator`` is set, its ``features_`` are the positions of the marked columns.
     n_features_in_ : int
         The number of columns seen in ``fit``.
     feature_names_in_ : ndarray of shape (n_features_in_,)
@@ -48,8 +67,14 @@ class RBMImputer(CallbackSupportMixin, OneToOneFeatureMixin, TransformerMixin, B
     """
 
     estimator: MixedRBM | None = parameter(None, None, _MIXED_RBM, kw_only=False)
+    missing_values: Any = parameter(np.nan)
     sample_posterior: bool = parameter(False, *BOOLEAN)
+    add_indicator: bool = parameter(False, *BOOLEAN)
+    keep_empty_features: bool = parameter(False, *BOOLEAN)
     random_state: Any = parameter(None)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(from_earlier_imputer(state))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -68,7 +93,8 @@ class RBMImputer(CallbackSupportMixin, OneToOneFeatureMixin, TransformerMixin, B
         return self.estimator_.feature_names_in_
 
     @reports_to_callbacks
-    def fit(self, X: Any, y: Any = None) -> Self:
+    @all_or_nothing
+    def fit(self, X: Any, y: Any = None, sample_weight: ArrayLike | None = None) -> Self:
         """Fit the model to the observed cells.
 
         Parameters
@@ -77,6 +103,8 @@ class RBMImputer(CallbackSupportMixin, OneToOneFeatureMixin, TransformerMixin, B
             The training rows.
         y : None
             Ignored.
+        sample_weight : array-like of shape (n_samples,) or None, default=None
+            How much each row counts.
 
         Returns
         -------
@@ -86,10 +114,45 @@ class RBMImputer(CallbackSupportMixin, OneToOneFeatureMixin, TransformerMixin, B
         check_parameters(self)
         model = MixedRBM() if self.estimator is None else clone(self.estimator)
         if model.random_state is None:
-            model.set_params(random_state=self.random_state)
+            model.set_params(random_state=0 if self.random_state is None else self.random_state)
         with passing_callbacks_to(model, self):
-            self.estimator_: MixedRBM = model.fit(X)
+            table = Table(X, self.missing_values)
+            self.estimator_: MixedRBM = model.fit(table, sample_weight=sample_weight)
+        self._seed, self._n_draws = draw_seed(self.random_state), 0
+        self.indicator_: MissingIndicator | None = None
+        if self.add_indicator:
+            self.indicator_ = MissingIndicator(error_on_new=False).fit(self._schema.read(table))
+            ignored = np.flatnonzero(np.equal(self._schema.kinds, "ignore"))
+            self.indicator_.features_ = np.setdiff1d(self.indicator_.features_, ignored)
         return self
+
+    @property
+    def _schema(self) -> Schema:
+        return self.estimator_._columns
+
+    def _dropped(self) -> list[int]:
+        return [] if self.keep_empty_features else self._schema.empty_columns
+
+    def _marked(self) -> list[int]:
+        return [] if self.indicator_ is None else self.indicator_.features_.tolist()
+
+    def get_feature_names_out(self, input_features: ArrayLike | None = None) -> np.ndarray:
+        """Get the names of the columns that ``transform`` returns.
+
+        Parameters
+        ----------
+        input_features : array-like of str or None, default=None
+            The names of the input columns. None takes those seen in ``fit``.
+
+        Returns
+        -------
+        ndarray of str objects
+            The kept columns' names, and then "missingindicator_" with each marked column's.
+        """
+        names = super().get_feature_names_out(input_features)
+        return np.append(
+            np.delete(names, self._dropped()), "missingindicator_" + names[self._marked()]
+        )
 
     def transform(self, X: Any) -> Any:
         """Fill the missing cells, as :meth:`MixedRBM.impute` does.
@@ -101,8 +164,21 @@ class RBMImputer(CallbackSupportMixin, OneToOneFeatureMixin, TransformerMixin, B
 
         Returns
         -------
-        data frame or ndarray of shape (n_samples, n_features)
-            A filled copy of X, with its names, index and types.
+        data frame or ndarray of shape (n_samples, n_features_out)
+            A filled copy of X, with its names, index and types, and any indicators.
         """
         check_is_fitted(self)
-        return self.estimator_.impute(X, draw=self.sample_posterior, random_state=self.random_state)
+        self._n_draws += bool(self.sample_posterior)
+        rng = np.random.default_rng([self._seed, self._n_draws])
+        table = Table(X, self.missing_values)
+        read, rows = self.estimator_._imputed(table, self.sample_posterior, rng)
+        rows[:, self._schema.empty_columns] = 0
+        marks = {
+            f"missingindicator_{table.layout.names[at]}": np.isnan(read[:, at])
+            for at in self._marked()
+        }
+        output = getattr(self, "_sklearn_output_config", {}).get("transform")
+        library = output or get_config()["transform_output"]
+        return Table(self.estimator_._write(rows, table, read)).edited(
+            self._dropped(), marks, library
+        )

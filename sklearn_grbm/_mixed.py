@@ -9,23 +9,30 @@ from scipy.special import softmax
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
+from ._columns.categories import CategoryCodec
 from ._columns.frames import Table
 from ._columns.numbers import NumberCodec
-from ._columns.schema import Schema, position_of, requested_types
+from ._columns.rule_search import found_rules
+from ._columns.rules import implied
+from ._columns.schema import DERIVED, Schema, position_of, requested_types
 from ._data.rows import Matrix
 from ._estimator.base import RETRAIN, BaseRBM
 from ._estimator.diagnostics import far_cells
-from ._estimator.inputs import checked_table
+from ._estimator.distribution import Distribution
+from ._estimator.inputs import checked_table, named
+from ._estimator.limits import check_weights_size
 from ._estimator.parameters import N_SCALES, parameter, with_parameters
 from ._estimator.transformer import uses_device
-from ._estimator.weights import check_weights
+from ._estimator.weights import check_weights, merged_copies
 from ._inference.condition import condition
+from ._inference.condition.row_by_row import MAX_RANGES, RowPosterior
 from ._model.layer import Layer
 from ._model.rbm import RBM
 from ._training.plan import Plan
 from ._training.profile import Profile
-from ._training.table_set import TableSet
+from ._training.table_set import TableSet, with_new_levels
 from ._validation import Instance
+from ._warnings import warn
 
 
 @with_parameters
@@ -104,7 +111,12 @@ class MixedRBM(BaseRBM):
     def _write(self, rows: np.ndarray, X: Any = None, read: Matrix = None) -> Any:
         if X is None:
             return self._columns.write(rows)
-        return self._columns.filled(Table(X), np.isnan(read), rows)
+        if len(far := np.flatnonzero(self._columns.far_cells(read, MAX_RANGES).any(axis=0))):
+            warn(
+                f"Column(s) {named(self, far)} have values far outside the training rows. They are "
+                "kept, but not used to fill other cells."
+            )
+        return self._columns.filled(Table.of(X), np.isnan(read), rows)
 
     # Training
 
@@ -112,16 +124,22 @@ class MixedRBM(BaseRBM):
         self, X: Any, sample_weight: Any, is_new: bool, is_stream: bool
     ) -> Matrix:
         table = checked_table(self, X, reset=is_new)
+        weights, state = check_weights(sample_weight, len(table)), self._state
+        check_weights_size(len(table.layout.names), int(self.n_components))
         if is_new:
-            weights = check_weights(sample_weight, len(table))
-            self._state.columns = Schema.of(table, self.column_types, weights)
+            state.columns = Schema.of(table, self.column_types, weights, is_stream)
         names, codecs = self._columns.layout.names, self._columns.codecs
         for position, kind in requested_types(self.column_types, names).items():
-            if kind != codecs[position].kind:
+            if kind not in (codecs[position].kind, DERIVED):
                 raise ValueError(
                     f"column_types makes column {names[position]!r} {kind}, but in the fitted "
                     f"model it is {codecs[position].kind}. {RETRAIN}"
                 )
+        if state.training:
+            state.columns, is_added = self._columns.extended(table, weights)
+            if is_added.any():
+                rbm = with_new_levels(state.training.rbm, self._columns, is_added)
+                state.training = state.training.restarted(rbm)
         return self._columns.read(table)
 
     def _continuous_columns(self) -> np.ndarray:
@@ -135,12 +153,23 @@ class MixedRBM(BaseRBM):
 
     def _layer(self, rows: Matrix, weights: np.ndarray | None, is_new: bool) -> Layer:
         if is_new:
-            self._state.columns = self._columns.fitted(rows, weights)
+            schema = self._columns.fitted(rows, weights)
+            types = requested_types(self.column_types, schema.layout.names)
+            fixed = {position for position, kind in types.items() if kind != DERIVED}
+            distinct, _ = merged_copies(rows, None, self._continuous_columns())
+            schema = replace(schema, rules=tuple(found_rules(schema.codecs, distinct, fixed)))
+            for position in types.keys() - fixed - {rule.child for rule in schema.rules}:
+                raise ValueError(
+                    f"No columns determine {schema.layout.names[position]!r}. 'derived' is only "
+                    "reported: leave that column out of column_types."
+                )
+            self._state.columns = schema
         return self._columns.layer
 
     def _training_set(self, plan: Plan, data: Profile) -> TableSet:
         state, table = self._state, (data.rows, data.weights)
         schema = self._columns.updated(*table, keeps_counts=data.is_stream)
+        table = implied(schema.rules, data.rows), data.weights
         if is_first_full := data.is_new and plan.whiten == "learned":
             schema = TableSet.of(schema, *table).with_joint_warps()
         state.columns, training_set = schema, TableSet.of(schema, *table)
@@ -154,8 +183,10 @@ class MixedRBM(BaseRBM):
     def _set_rbm(self, rbm: RBM) -> None:
         self._state.rbm, names = rbm, self._columns.layout.names
         codecs = dict(zip(names, self._columns.codecs, strict=True))
-        self.column_types_ = {name: codec.kind for name, codec in codecs.items()}
-        self.plan_ = self.plan_ | {"column_types": dict(self.column_types_)}
+        self.column_types_ = dict(zip(names, self._columns.kinds, strict=True))
+        chosen = enumerate(self.column_types_.items())
+        nameable = dict(pair for position, pair in chosen if position not in self._columns.tidied)
+        self.plan_ = self.plan_ | {"column_types": nameable}
         self.categories_ = {names[at]: levels.copy() for at, levels in self._columns.levels.items()}
         numbers = ((name, c) for name, c in codecs.items() if isinstance(c, NumberCodec))
         self.point_masses_ = {name: codec.masses.copy() for name, codec in numbers}
@@ -163,9 +194,18 @@ class MixedRBM(BaseRBM):
     def _model_arrays(self) -> list[np.ndarray]:
         return [self._get_rbm().weights, self._get_rbm().hidden_bias]
 
+    def _draw(
+        self, distribution: Distribution, known: np.ndarray, rng: np.random.Generator, n_rows: int
+    ) -> np.ndarray:
+        rows = super()._draw(distribution, known, rng, n_rows)
+        if not np.isnan(known).all():
+            return rows
+        posterior = cast(RowPosterior, condition(distribution, empty := np.full_like(rows, np.nan)))
+        return posterior.with_rules_kept(empty, rows, rng)
+
     def _read_around(self, X: Any, position: int) -> np.ndarray:
         """Read a table that may lack the column at this position."""
-        table, fitted = Table(X), self._columns.layout
+        table, fitted = Table.of(X), self._columns.layout
         names, others = table.layout.names, fitted.names[:position] + fitted.names[position + 1 :]
         by_name = table.layout.library and fitted.library
         lacks_it = names == others if by_name else len(names) == len(others)
@@ -202,8 +242,8 @@ class MixedRBM(BaseRBM):
         posterior, parts = condition(distribution, rows), [np.empty((len(rows), 0))]
         for position in levels:
             posterior.rows, energies = rows.copy(), []
-            for level in range(len(levels[position])):
-                posterior.rows[:, position] = level
+            for code in cast(CategoryCodec, self._columns.codecs[position]).codes:
+                posterior.rows[:, position] = code
                 energies.append(posterior.free_energy())
             parts.append(softmax(-np.column_stack(energies), axis=1))
         return np.hstack(parts)

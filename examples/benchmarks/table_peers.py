@@ -15,6 +15,13 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 
+def dates_as_numbers(table: pd.DataFrame) -> pd.DataFrame:
+    """Count each date in days from 1970."""
+    dates = table.select_dtypes(["datetime", "datetimetz"])
+    since = {name: dates[name].dt.tz_localize(None) - pd.Timestamp(0) for name in dates}
+    return table.assign(**{name: each / pd.Timedelta(days=1) for name, each in since.items()})
+
+
 def categorical_columns(table: pd.DataFrame) -> list[str]:
     """Text, and numbers with at most 10 values."""
     is_number = pd.api.types.is_numeric_dtype

@@ -33,8 +33,20 @@ TARGETS = {
     "parkinsons": None,
     "wine_red": "quality",
     "wine_white": "quality",
+    "telco_churn": "Churn",
+    "flights": None,
+    "bike_hourly": None,
+    "bfi": "gender",
+    "diamonds": None,
+    "nmes": None,
 }
 """The usual target of each table, if it is a category."""
+READING = {
+    "telco_churn": {"na_values": " "},
+    "flights": {"parse_dates": ["time_hour"]},
+    "bike_hourly": {"parse_dates": ["dteday"], "date_format": "%m/%d/%y"},
+}
+"""What the other tools need, so that they do not take numbers and dates for categories."""
 
 MAX_IMPUTED_ROWS, HIDDEN_SHARE, N_IMPUTATIONS, N_SAMPLES = 4000, 0.2, 39, 4000
 
@@ -46,7 +58,7 @@ def model() -> MixedRBM:
 def read(folder: Path, *names: str) -> Iterator[tuple[str, pd.DataFrame]]:
     for name in names or TARGETS:
         if (path := folder / "tables" / f"{name}.csv.gz").exists():
-            yield name, pd.read_csv(path)
+            yield name, pd.read_csv(path, **READING.get(name, {}))
         else:
             print(f"{name}: skipped, as there is no {path}")
 
@@ -67,6 +79,7 @@ def with_hidden_cells(table: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
 
 def imputation_errors(truth: pd.DataFrame, holed: pd.DataFrame, filled: pd.DataFrame) -> str:
     """The RMS error of numbers in deviations, and the percentage of categories that are right."""
+    truth, filled = peers.dates_as_numbers(truth), peers.dates_as_numbers(filled)
     categorical, hidden = peers.categorical_columns(truth), holed.isna() & truth.notna()
     numbers = truth.columns.difference(categorical)
     errors = ((filled[numbers] - truth[numbers]) / truth[numbers].std())[hidden[numbers]]
@@ -79,13 +92,13 @@ def coverage(rbm: MixedRBM, truth: pd.DataFrame, holed: pd.DataFrame) -> float:
 
     A right model gives 90%. Rounded numbers and point masses make ties, which are broken at random.
     """
-    numbers, rng = (
-        truth.columns.difference(peers.categorical_columns(truth)),
-        np.random.default_rng(0),
-    )
+    truth, rng = peers.dates_as_numbers(truth), np.random.default_rng(0)
+    numbers = truth.columns.difference(peers.categorical_columns(truth))
     hidden = (holed.isna() & truth.notna())[numbers].to_numpy()
     tables = (rbm.impute(holed, draw=True, random_state=seed) for seed in range(N_IMPUTATIONS))
-    draws = np.array([table[numbers].to_numpy(float)[hidden] for table in tables])
+    draws = np.array(
+        [peers.dates_as_numbers(table)[numbers].to_numpy(float)[hidden] for table in tables]
+    )
     true = truth[numbers].to_numpy(float)[hidden]
     ranks = (draws < true).sum(axis=0) + rng.integers((draws == true).sum(axis=0) + 1)
     return np.mean((ranks >= 2) & (ranks <= N_IMPUTATIONS - 2))
@@ -104,6 +117,7 @@ def imputation(folder: Path) -> None:
 def other_imputers(folder: Path) -> None:
     print_row("Table", "KNNImputer", "missForest", "Its time, s")
     for name, table in read(folder):
+        table = peers.dates_as_numbers(table)
         (truth, holed), categorical = with_hidden_cells(table), peers.categorical_columns(table)
         forest, seconds = timed(peers.miss_forest, holed, categorical)
         results = peers.knn_impute(holed, categorical), forest

@@ -10,6 +10,7 @@ from .._data.rows import Matrix
 from .._model.block import Block
 from .._model.rbm import RBM
 from .frames import Column
+from .text import read_numbers
 
 
 class Columns:
@@ -111,9 +112,23 @@ class Codec(ABC):
         """Take note of later rows, without changing what ``encode`` does."""
         return self
 
+    def extended(self, column: Column) -> Self:
+        """Make room for a later column's new values, at the end of the column's first unit."""
+        return self
+
+    @property
+    def has_numbers(self) -> bool:
+        """Whether the codes are quantities, which can be added and compared."""
+        return False
+
+    @property
+    def extent(self) -> float:
+        """The range of the training rows' quantities."""
+        return 0.0
+
     def read(self, column: Column) -> np.ndarray:
         """Return the user's column as numbers."""
-        return column.numbers()
+        return read_numbers(column, np.empty(0))
 
     def write(self, coded: np.ndarray) -> np.ndarray:
         """Undo ``read``."""
@@ -128,7 +143,7 @@ class Codec(ABC):
         """Return each cell (n_rows,). Training passes ``rng``, so that rounding can be undone."""
 
     @abstractmethod
-    def decode(self, cells: np.ndarray) -> np.ndarray:
+    def decode(self, cells: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """Return the column for its own cells (n_rows, n_cells), as the model draws them."""
 
     @abstractmethod
@@ -138,3 +153,30 @@ class Codec(ABC):
     def log_jacobian(self, coded: np.ndarray) -> np.ndarray | float:
         """Return ``log p(column) - log p(cells)``, which is 0 where the column is empty."""
         return 0.0
+
+    def anchored(self, coded: np.ndarray) -> np.ndarray:
+        """Return the nearest values of the kind that training saw."""
+        return coded
+
+    def admits(self, coded: np.ndarray) -> np.ndarray:
+        """Return a mask of the values that may be put in an empty cell."""
+        return ~np.isnan(coded)
+
+
+@dataclass(frozen=True)
+class IgnoredCodec(Codec):
+    """The column has no cells, and nothing of it is kept."""
+
+    kind = "ignore"
+
+    def blocks(self) -> list[Block]:
+        return []
+
+    def encode(self, coded: np.ndarray, rng: np.random.Generator | None) -> list[np.ndarray]:
+        return []
+
+    def decode(self, cells: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        return np.full(len(cells), np.nan)
+
+    def expected(self, marginals: list[Any]) -> np.ndarray:
+        return np.array(np.nan)

@@ -1,9 +1,11 @@
 """Reading a data frame or an array column by column, and writing one of the same kind."""
 
-import datetime
+import re
 from collections.abc import Hashable, Iterator
 from contextlib import suppress
 from decimal import Decimal
+from importlib import import_module
+from itertools import compress
 from numbers import Real
 from types import ModuleType
 from typing import Any, NamedTuple, Self
@@ -12,8 +14,7 @@ import narwhals.stable.v2 as nw
 import numpy as np
 from sklearn.utils import check_array
 
-_DATE_TYPES = datetime.date, datetime.time, datetime.timedelta, np.datetime64, np.timedelta64
-_REMEDY = "Convert it to numbers, with NaN or None for a missing cell."
+_TYPE_ARGUMENTS = "time_unit", "time_zone", "precision", "scale"
 
 
 def parsed(value: Any) -> float | None:
@@ -22,6 +23,11 @@ def parsed(value: Any) -> float | None:
         return float(value)
     except (TypeError, ValueError, OverflowError):
         return None
+
+
+def spelled(value: Any) -> str:
+    """Return a cell as text. A whole number has no decimals."""
+    return str(value).removesuffix(".0") if isinstance(value, float) else str(value)
 
 
 class Column(NamedTuple):
@@ -37,6 +43,7 @@ class Column(NamedTuple):
     """The levels that its type lists, if it does."""
     is_categorical: bool = False
     """Whether its type says so."""
+    is_ordered: bool = False
 
     def per_row(self, per_value: np.ndarray) -> np.ndarray:
         """Spread a number for each distinct value over the rows, with NaN where one is missing."""
@@ -47,7 +54,32 @@ class Column(NamedTuple):
         used, codes = np.unique(np.append(-1, self.codes[rows]), return_inverse=True)
         return self._replace(values=self.values[used[1:]], codes=codes[1:] - 1)
 
-    def distinct_numbers(self, remedy: str = _REMEDY) -> np.ndarray:
+    def with_weight(self, weights: np.ndarray | None) -> Self:
+        return self if weights is None else self.subset(weights > 0)
+
+    def without_unused_levels(self) -> Self:
+        if self.declared is None:
+            return self
+        used = set(self.values.tolist())
+        return self._replace(declared=as_values([x for x in self.declared.tolist() if x in used]))
+
+    def without(self, is_empty: np.ndarray) -> Self:
+        """Return the column in which the values of this mask (n_values,) are missing."""
+        if not is_empty.any():
+            return self
+        codes = np.where(np.append(is_empty, True)[self.codes], -1, self.codes)
+        kept = self._replace(codes=codes).subset(slice(None))
+        if self.declared is not None:
+            empty = set(self.values[is_empty].tolist())
+            kept = kept._replace(declared=self.declared[[x not in empty for x in self.declared]])
+        is_object = kept.values.dtype == object
+        return kept._replace(values=as_values([*kept.values])) if is_object else kept
+
+    def counts(self) -> np.ndarray:
+        """Return how many cells have each value."""
+        return np.bincount(self.codes + 1, minlength=len(self.values) + 1)[1:]
+
+    def distinct_numbers(self, remedy: str) -> np.ndarray:
         """Return the values as finite float64 numbers, or NaN for a text like "nan"."""
         for value in self.values if self.values.dtype == object else ():
             if parsed(value) is None:
@@ -55,11 +87,12 @@ class Column(NamedTuple):
                 raise ValueError(f"{problem} {remedy}")
         if np.isinf(numbers := self.values.astype(np.float64)).any():
             raise ValueError(
-                f"Column {self.name!r} contains infinity. Replace it by a finite number, or by NaN."
+                f"Column {self.name!r} contains infinity. Replace it by a finite number, or drop "
+                "those rows."
             )
         return numbers
 
-    def numbers(self, remedy: str = _REMEDY) -> np.ndarray:
+    def numbers(self, remedy: str) -> np.ndarray:
         """Return the rows' numbers (n_rows,), with NaN where one is missing."""
         return self.per_row(self.distinct_numbers(remedy))
 
@@ -70,8 +103,8 @@ class Layout(NamedTuple):
     library: str | None
     """That of a data frame, as narwhals names it. None for an array."""
     names: list[Any]
-    dtypes: list[str]
-    """The name of each column's type: narwhals's, but for arrays and pandas's plain columns."""
+    dtypes: list[Any]
+    """Each column's type, as ``_plain_type`` gives it."""
 
     @property
     def module(self) -> ModuleType:
@@ -107,26 +140,22 @@ def as_values(values: list[Any]) -> np.ndarray:
     return np.fromiter(values, object, len(values))
 
 
-def _check_type(name: Hashable, kind: type) -> None:
-    """Refuse cells of a type that is neither a real number nor fit to be a category."""
-    if issubclass(kind, _DATE_TYPES):
-        raise ValueError(
-            f"Column {name!r} holds dates or times. Turn it into numbers, such as days since some "
-            "date, or into categories, such as the month; or drop it."
-        )
-    if issubclass(kind, complex | np.complexfloating):
-        raise ValueError(f"Complex data not supported. Split column {name!r} into two real ones.")
+def _as_python(value: Any) -> Any:
+    """Turn NumPy's dates and durations into the standard library's, or into None."""
+    if isinstance(value, np.datetime64 | np.timedelta64):
+        is_day = value.dtype == "M8[D]"
+        return (value if is_day else value.astype(f"{value.dtype.kind}8[us]")).item()
+    return value
 
 
 def read_column(name: Hashable, present: np.ndarray, is_missing: np.ndarray) -> Column:
     """Make a column from the cells that are not known to be missing. They may still hold NaN."""
-    _check_type(name, present.dtype.type)
     if present.dtype.kind in "biuf":
         values, own_codes = np.unique(present, return_inverse=True)
         is_kept = values == values
         values = values[is_kept]
     else:
-        cells = present.tolist()
+        cells = list(present) if present.dtype.kind in "mM" else present.tolist()
         try:
             index = {value: code for code, value in enumerate(dict.fromkeys(cells))}
         except TypeError as error:
@@ -136,9 +165,9 @@ def read_column(name: Hashable, present: np.ndarray, is_missing: np.ndarray) -> 
             ) from None
         own_codes = np.fromiter(map(index.__getitem__, cells), np.intp, len(cells))
         is_kept = np.array([not _is_missing(value) for value in index], bool)
-        values = as_values([value for value, kept in zip(index, is_kept, strict=True) if kept])
-        for kind in set(map(type, values)):
-            _check_type(name, kind)
+        values = as_values([*map(_as_python, compress(index, is_kept))])
+        if any(isinstance(value, complex | np.complexfloating) for value in values):
+            raise ValueError(f"Complex data not supported. Split column {name!r} in two real ones.")
     codes = np.full(len(is_missing), -1)
     codes[~is_missing] = np.where(is_kept, np.cumsum(is_kept) - 1, -1)[own_codes]
     return Column(name, values, codes)
@@ -151,35 +180,78 @@ def is_plain(dtype: Any) -> bool:
 
 def _read_series(series: nw.Series[Any]) -> Column:
     dtype, present = series.dtype, series.drop_nulls()
-    if dtype.is_temporal():
-        _check_type(series.name, datetime.date)
     cells = present.to_numpy() if is_plain(dtype) else np.fromiter(present.to_list(), object)
     column = read_column(series.name, cells, series.is_null().to_numpy().astype(bool))
-    declared = None
-    if isinstance(dtype, nw.Enum):
-        declared = as_values(list(dtype.categories))
-    elif dtype == nw.Categorical and series.implementation.is_pandas_like():
-        declared = as_values(series.cat.get_categories().to_list())
-    return column._replace(declared=declared, is_categorical=dtype in (nw.Enum, nw.Categorical))
+    own = getattr(series.to_native(), "dtype", None)
+    levels = getattr(dtype if dtype == nw.Enum else own, "categories", None)
+    is_declared = dtype == nw.Enum or (levels is not None and series.implementation.is_pandas())
+    return column._replace(
+        declared=as_values(list(levels)) if is_declared else None,  # type: ignore[arg-type]
+        is_categorical=dtype in (nw.Enum, nw.Categorical),
+        is_ordered=dtype == nw.Enum,
+    )
+
+
+def _own_type(series: nw.Series[Any]) -> Any:
+    """Return the type as pandas or Arrow has it, which says more than narwhals's."""
+    if series.implementation.is_pandas_like():
+        return series.to_native().dtype
+    return series.to_native().type if series.implementation.is_pyarrow() else series.dtype
+
+
+def _plain_type(series: nw.Series[Any]) -> Any:
+    """Return a type in a form that can be saved, and that holds none of the column's values.
+
+    It is the bytes of an Arrow type, pandas's name, or narwhals's name followed by its arguments.
+    pandas's "object" is followed by the type of the cells.
+    """
+    own = _own_type(series)
+    if series.implementation.is_pyarrow() or hasattr(own, "pyarrow_dtype"):
+        field = "", getattr(own, "pyarrow_dtype", own)
+        return import_module("pyarrow").schema([field]).serialize().to_pybytes()
+    if series.implementation.is_pandas_like() and str(own) != "category":
+        cells = series.drop_nulls().head(1).to_list() if str(own) == "object" else []
+        return f"object of {type(cells[0]).__name__}" if cells else str(own)
+    arguments = [getattr(own, name) for name in _TYPE_ARGUMENTS if hasattr(own, name)]
+    return [type(series.dtype).__name__, *arguments] if arguments else type(series.dtype).__name__
+
+
+def _type_for(layout: Layout, position: int, levels: np.ndarray | None) -> Any:
+    """Undo ``_plain_type``, given the levels that the type is to list if it lists any."""
+    plain, listed = layout.dtypes[position], None if levels is None else levels.tolist()
+    if isinstance(plain, bytes):
+        arrow = import_module("pyarrow")
+        own = arrow.ipc.read_schema(arrow.py_buffer(plain)).field(0).type
+        return layout.module.ArrowDtype(own) if layout.is_pandas else own
+    if plain in ("Enum", "Categorical") and layout.is_pandas:
+        return layout.module.CategoricalDtype(listed, ordered=plain == "Enum")
+    if layout.is_pandas:
+        return plain
+    if isinstance(plain, list):
+        return getattr(nw, plain[0])(*plain[1:])
+    if plain == "Enum":
+        return nw.Enum(listed) if listed else nw.String
+    return nw.Float64 if plain == "Decimal" else getattr(nw, plain)()  # Format 2 has no scale.
 
 
 class Table:
-    """The user's X: a data frame of any library that narwhals knows, or anything like an array."""
+    """The user's X: a data frame of any library that narwhals knows, or anything like an array.
 
-    def __init__(self, X: Any) -> None:
+    A cell that equals the ``marker`` counts as missing.
+    """
+
+    def __init__(self, X: Any, marker: Any = None) -> None:
         frame = nw.from_native(X, pass_through=True)
         if isinstance(frame, nw.LazyFrame):
             raise TypeError("X is a lazy frame. Collect it first.")
         self.data: Any = frame
         """A narwhals frame, or a two-dimensional array."""
+        self._marker = None if _is_missing(marker) else marker
         self._is_masked: np.ndarray | bool = False
         if isinstance(frame, nw.DataFrame):
             if not all(frame.shape):
                 raise ValueError(f"X needs at least one row and one column; got {frame.shape}.")
-            dtypes = [type(dtype).__name__ for dtype in frame.schema.values()]
-            if frame.implementation.is_pandas_like():
-                pairs = zip(dtypes, map(str, frame.to_native().dtypes), strict=True)
-                dtypes = [general if own == "category" else own for general, own in pairs]
+            dtypes = [*map(_plain_type, frame.iter_columns())]
             self.layout = Layout(frame.implementation.value, frame.columns, dtypes)
             return
         if (masked := as_masked(X)) is not None:
@@ -190,14 +262,20 @@ class Table:
         n_columns = self.data.shape[1]
         self.layout = Layout(None, list(range(n_columns)), [self.data.dtype.str] * n_columns)
 
+    @classmethod
+    def of(cls, X: Any) -> Self:
+        return X if isinstance(X, cls) else cls(X)
+
     def __len__(self) -> int:
         return len(self.data)
 
     def column(self, position: int) -> Column:
         if self.layout.library:
-            return _read_series(self.data.get_column(self.layout.names[position]))
-        is_masked = np.broadcast_to(self._is_masked, self.data.shape)[:, position]
-        return read_column(position, self.data[~is_masked, position], is_masked)
+            column = _read_series(self.data.get_column(self.layout.names[position]))
+        else:
+            is_masked = np.broadcast_to(self._is_masked, self.data.shape)[:, position]
+            column = read_column(position, self.data[~is_masked, position], is_masked)
+        return column if self._marker is None else column.without(column.values == self._marker)
 
     def columns(self) -> Iterator[Column]:
         return map(self.column, range(len(self.layout.names)))
@@ -206,12 +284,12 @@ class Table:
         """Return whether the column's type is one of integers."""
         if not self.layout.library:
             return self.data.dtype.kind in "iu"
-        return self.data.schema[self.layout.names[position]].is_integer()
+        return self.data.get_column(self.layout.names[position]).dtype.is_integer()
 
     def filled(self, fills: dict[int, tuple[np.ndarray, np.ndarray]]) -> Any:
         """Return a copy, given by position the rows of some columns and the values to put there.
 
-        A column keeps its type, unless that cannot hold the new values.
+        The other cells are not converted. A column keeps its type, if that holds the new values.
         """
         if not self.layout.library:
             dtype = _array_type(self.data.dtype, [values for _, values in fills.values()])
@@ -219,22 +297,50 @@ class Table:
             for position, (rows, values) in fills.items():
                 array[rows, position] = values
             return array
-        frame, original = self.data.clone(), self.data.to_native()
+        frame, layout = self.data.clone(), self.layout
         for position, (rows, values) in fills.items():
-            series = frame.get_column(self.layout.names[position])
-            cells = np.fromiter(series.to_list(), object, len(series))
-            if series.dtype == nw.String and values.dtype != object:
-                values = values if rows.all() else values.astype(str)
-            cells[rows] = values
-            dtype = original.dtypes.iloc[position] if self.layout.is_pandas else series.dtype
-            frame = frame.with_columns(_series(self.layout, position, cells, dtype))
+            old = frame.get_column(layout.names[position])
+            is_object = str(dtype := _own_type(old)) == "object"
+            if rows.all() and old.dtype in (nw.String, nw.Unknown):  # Its type says nothing.
+                dtype = dtype if isinstance(values[0], str) and old.dtype == nw.String else None
+            new = _series(layout, position, values, layout.dtypes[position] if is_object else dtype)
+            order = np.where(rows, len(rows) + rows.cumsum() - 1, np.arange(len(rows)))
+            if layout.is_pandas:
+                parts = [old.to_native(), new.to_native()]
+                both = layout.module.concat(parts[1:] * 2 if rows.all() else parts)
+                frame.to_native().isetitem(position, both.iloc[order].set_axis(parts[0].index))
+            else:
+                same = old if _own_type(old) == _own_type(new) else old.cast(new.dtype)
+                frame = frame.with_columns(nw.concat([same.to_frame(), new.to_frame()])[order, 0])
         return frame.to_native()
+
+    def edited(self, dropped: list[int], added: dict[str, np.ndarray], library: str) -> Any:
+        """Return the table without some columns and with others, in a library or its "default"."""
+        if not self.layout.library:
+            table = np.column_stack([np.delete(self.data, dropped, axis=1), *added.values()])
+            if library == "default" or table.dtype != object:
+                return table
+            columns = {str(position): cells.tolist() for position, cells in enumerate(table.T)}
+        else:
+            frame = self.data.drop([self.layout.names[position] for position in dropped])
+            new = (nw.new_series(*pair, backend=self.layout.module) for pair in added.items())
+            frame = frame.with_columns(*new) if added else frame
+            if library in ("default", self.layout.library):
+                return frame.to_native()
+            columns = {
+                str(each.name): each.to_numpy() if is_plain(each.dtype) else each.to_list()
+                for each in frame.iter_columns()
+            }
+        # scikit-learn would convert it through one array, of objects.
+        return import_module(library).DataFrame(columns)
 
 
 def _array_type(wanted: np.dtype, columns: list[np.ndarray]) -> np.dtype:
     """Return ``wanted``, or a wider type if that is needed to hold these columns."""
     if wanted.kind == "U":
         return np.result_type(wanted, *(column.astype(str) for column in columns))
+    if wanted.kind in "mM":
+        return wanted
     if wanted.kind in "OS" or any(column.dtype == object for column in columns):
         return np.dtype(object)
     with np.errstate(invalid="ignore"):
@@ -242,39 +348,42 @@ def _array_type(wanted: np.dtype, columns: list[np.ndarray]) -> np.dtype:
     return wanted if fits else np.dtype(np.float64)
 
 
-def _series(layout: Layout, position: int, cells: np.ndarray, dtype: Any) -> nw.Series[Any]:
-    """Return cells as a series of the given type if that holds them, and else of their own."""
-    name, library = layout.names[position], layout.module
-    is_float = cells.dtype.kind == "f"
-    is_truncated = is_float and "int" in str(dtype).lower() and (cells % 1 > 0).any()
-    if layout.is_pandas:  # Its nullable and Arrow types all look alike to narwhals.
-        own = library.Series(cells, name=name, dtype=cells.dtype)
-        levels = getattr(dtype, "categories", None)
-        with suppress(TypeError, ValueError):
-            if not is_truncated and (levels is None or (own.isin(levels) | own.isna()).all()):
-                return nw.from_native(own.astype(dtype), series_only=True)
-        return nw.from_native(own.infer_objects(), series_only=True)
-    values = as_values(cells.tolist()) if cells.dtype == object else cells
-    is_empty = is_float and np.isnan(cells).all()
-    listed = [None] * len(cells) if is_empty else values.tolist()
-    series = nw.new_series(name, listed, backend=library)
-    becomes_text = dtype == nw.String and values.dtype != object and not is_empty
-    with suppress(nw.exceptions.NarwhalsError, NotImplementedError):
-        if not (is_truncated or becomes_text or dtype == nw.Unknown):
-            return series.cast(dtype)
-    return series
+def _cells_for(type_name: str, values: np.ndarray) -> list[Any]:
+    """Return values as the Python objects from which a column of this type is made exactly."""
+    cells = values.tolist()
+    if re.fullmatch(r"(object of |large_)?str(ing.*)?", type_name):
+        return [*map(spelled, cells)]
+    if values.dtype.kind == "f" and "decimal" in type_name:
+        scale = re.search(r"(\d+)\)", type_name)
+        return [Decimal(str(round(cell, int(scale[1])) if scale else cell)) for cell in cells]
+    if re.match(r"u?int\d", type_name):
+        if not all(float(cell).is_integer() for cell in cells):
+            raise ValueError("A fraction would be cut off.")
+        return [*map(int, cells)]
+    return cells
 
 
-def _named_type(layout: Layout, position: int, levels: np.ndarray | None) -> Any:
-    """Return a column's type, given the levels that it is to list if it lists any."""
-    name, listed = layout.dtypes[position], None if levels is None else levels.tolist()
-    if name in ("Enum", "Categorical") and layout.is_pandas:
-        return layout.module.CategoricalDtype(listed, ordered=name == "Enum")
-    if layout.is_pandas:
-        return name
-    if name == "Enum":
-        return nw.Enum(listed) if listed else nw.String
-    return nw.Float64 if name == "Decimal" else getattr(nw, name)  # Its precision is not kept.
+def _series(layout: Layout, position: int, values: np.ndarray, dtype: Any) -> nw.Series[Any]:
+    """Return values as a series of the given type if that holds them, and else of their own."""
+    name, library, type_name = layout.names[position], layout.module, str(dtype).lower()
+    is_empty = values.dtype.kind == "f" and np.isnan(values).all()
+
+    def made(cells: list[Any], dtype: Any) -> nw.Series[Any]:
+        if layout.is_pandas:
+            own = library.Series(cells, name=name, dtype=object if dtype is not None else None)
+            own = own if dtype is None or type_name.startswith("object") else own.astype(dtype)
+            return nw.from_native(own, series_only=True)
+        if layout.library == "pyarrow":
+            return nw.from_native(library.table({name: library.array(cells, dtype)}))[name]
+        return nw.new_series(name, cells, None if dtype == nw.Unknown else dtype, backend=library)
+
+    levels = getattr(dtype, "categories", None)
+    if is_empty or levels is None or set(values.tolist()) <= set(levels):
+        with suppress(Exception):  # Each library has errors of its own for a value of another type.
+            cells = [None] * len(values) if is_empty else _cells_for(type_name, values)
+            if (series := made(cells, dtype)).null_count() == is_empty * len(values):
+                return series
+    return made([None] * len(values) if is_empty else values.tolist(), None)
 
 
 def new_table(layout: Layout, columns: list[np.ndarray], levels: dict[int, np.ndarray]) -> Any:
@@ -285,6 +394,6 @@ def new_table(layout: Layout, columns: list[np.ndarray], levels: dict[int, np.nd
         for position, column in enumerate(columns):
             array[:, position] = column
         return array
-    dtypes = [_named_type(layout, at, levels.get(at)) for at in range(len(columns))]
+    dtypes = [_type_for(layout, at, levels.get(at)) for at in range(len(columns))]
     first, *others = (_series(layout, at, cells, dtypes[at]) for at, cells in enumerate(columns))
     return first.to_frame().with_columns(others).to_native()

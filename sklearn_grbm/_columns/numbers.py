@@ -6,23 +6,26 @@ from typing import Any, Self
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from .._data.discrete import MAX_DISCRETE_VALUES
 from .._data.draws import effective_size, systematic_sample
 from .._data.rows import N_SAMPLED_ROWS
 from .._model.block import Block
 from .._model.gaussian import GaussianBlock
 from .._model.softmax import SoftmaxBlock
 from .codec import Codec
+from .frames import Column
+from .text import read_numbers
 from .warp import Warp, fit_asinh
 
 # A point mass is a value that many rows share, and far more than the three next values on either
 # side, of which one may be another mass. Rounding alone makes all of those about equally common.
 _MIN_MASS_ROWS, _MIN_MASS_SHARE, _MIN_MASS_RATIO, _N_NEIGHBOURS = 10, 0.02, 3, 3
 _MAX_MASSES = 8  # Each hides its rows' order from the model, so only the heaviest are kept.
-_MAX_DECIMALS, _MIN_ROUNDED_SHARE = 10, 0.9
+MAX_DECIMALS, _MIN_ROUNDED_SHARE = 10, 0.9
 _MAX_EXACT_INTEGER = 2 / np.finfo(float).eps
 # A column's values are listed if they are few, and so few of its rows have a value of their own
 # that a new row would seldom have a new one (Good 1953).
-_MAX_LISTED, _MAX_SINGLE_SHARE = 256, 0.01
+_MAX_LISTED, _MAX_SINGLE_SHARE = N_SAMPLED_ROWS, 0.01
 _NODES, _NODE_WEIGHTS = np.polynomial.hermite_e.hermegauss(5)  # For the mean of an unwarped normal.
 _ALMOST_HALF = 0.499  # Of a step: a number this far past the last one is still rounded to it.
 _WIDENING = 2  # The limits widen by this times the range, times the share of missing cells.
@@ -33,7 +36,7 @@ def _point_masses(values: np.ndarray, counts: np.ndarray, shares: np.ndarray) ->
     # Beside a value that most rows have, the other masses are judged among the remaining rows.
     is_mass = (counts >= _MIN_MASS_ROWS) & (shares >= _MIN_MASS_SHARE * (1 - shares.max()))
     # A few values with more decimals than the rest would make their neighbours look like masses.
-    step, decimals = _grid(values, shares)
+    step, decimals = grid(values, shares)
     compared = is_mass | (values.round(decimals) == values if step else True)
     windows = sliding_window_view(np.pad(shares[compared], _N_NEIGHBOURS), 2 * _N_NEIGHBOURS + 1)
     neighbours = np.sort(np.delete(windows, _N_NEIGHBOURS, axis=1), axis=1)[:, -2]
@@ -42,9 +45,9 @@ def _point_masses(values: np.ndarray, counts: np.ndarray, shares: np.ndarray) ->
     return is_mass | (len(values) == 1)
 
 
-def _grid(values: np.ndarray, shares: np.ndarray) -> tuple[float, int]:
+def grid(values: np.ndarray, shares: np.ndarray) -> tuple[float, int]:
     """Return the step that nearly all values are multiples of, and its decimals; or a step of 0."""
-    for decimals in range(_MAX_DECIMALS + 1):
+    for decimals in range(MAX_DECIMALS + 1):
         if not 0 < np.abs(values).max(initial=0) < _MAX_EXACT_INTEGER / 10**decimals:
             break
         is_rounded = values.round(decimals) == values
@@ -52,6 +55,18 @@ def _grid(values: np.ndarray, shares: np.ndarray) -> tuple[float, int]:
             multiples = np.rint(values[is_rounded] * 10**decimals).astype(np.int64)
             return float(np.gcd.reduce(multiples)) / 10**decimals, decimals
     return 0.0, 0
+
+
+def on_grid(numbers: np.ndarray, step: float, decimals: float) -> np.ndarray:
+    """Return the nearest multiples of a step, unless that is 0. None of them is -0.0."""
+    return (np.rint(numbers / step) * step).round(int(decimals)) + 0.0 if step else numbers
+
+
+def _piles_up(values: np.ndarray, counts: np.ndarray, end: int) -> bool:
+    """Return whether the rows stop short at the first or the last of the rising ``values``."""
+    is_near = np.abs(values - values[end]) <= _MIN_MASS_SHARE * np.ptp(values)
+    is_steep = counts[is_near].sum() >= _MIN_MASS_ROWS + 2 * _MIN_MASS_SHARE * counts.sum()
+    return bool(is_steep or counts[end] >= max(_MIN_MASS_ROWS, counts.mean() / 2))
 
 
 @dataclass(frozen=True)
@@ -76,6 +91,30 @@ class NumberCodec(Codec):
     """The least and the greatest ordinary number to draw. NaN if none was seen."""
     listed: np.ndarray = field(default_factory=lambda: np.empty(0))
     """The rising ordinary values, if they are few and seem to be all. Draws go to the nearest."""
+    seen: np.ndarray = field(default_factory=lambda: np.full(2, np.nan))
+    """The least and the greatest ordinary number in the training rows."""
+    bounds: np.ndarray = field(default_factory=lambda: np.array([-np.inf, np.inf]))
+    """What no filled number passes: the end of its type, 0, or where the rows pile up."""
+    rounds_means: bool = False
+    """Whether the column has so few whole numbers that a mean is made one too."""
+
+    @classmethod
+    def of(cls, column: Column) -> Self:
+        if column.values.dtype.kind not in "iu":
+            return cls()
+        ends = np.iinfo(column.values.dtype)
+        return cls(bounds=np.floor(np.nextafter([ends.min, float(ends.max)], 0) + 0.5))
+
+    @property
+    def has_numbers(self) -> bool:
+        return True
+
+    @property
+    def extent(self) -> float:
+        return float(np.ptp(np.append(self.seen, self.masses)))
+
+    def read(self, column: Column) -> np.ndarray:
+        return read_numbers(column, self.masses)
 
     def fitted(self, numbers: np.ndarray, weights: np.ndarray) -> Self:
         seen = ~np.isnan(numbers)
@@ -86,19 +125,30 @@ class NumberCodec(Codec):
         is_mass = _point_masses(values, counts, shares)
         is_ordinary = ~is_mass | is_mass.all()
         ordinary, shares = values[is_ordinary], shares[is_ordinary]
-        step, decimals = _grid(ordinary, shares)
+        step, decimals = grid(ordinary, shares)
         resolution = max(step, float(np.median(np.diff(values))) if len(values) > 1 else 0.0)
         sample = ordinary[systematic_sample(shares, N_SAMPLED_ROWS, 0.5)]
         sample += resolution * np.random.default_rng(0).uniform(-0.5, 0.5, len(sample))
         warp = fit_asinh(sample, resolution, effective_size(weights[seen][is_ordinary[codes]]))
         is_closed = np.sum(counts == 1) <= _MAX_SINGLE_SHARE * counts[is_ordinary].sum()
-        codec = type(self)(values[is_mass], resolution, step, decimals, warp)
-        return (replace(codec, listed=ordinary) if is_closed else codec).updated(numbers)
+        low = values[0] if _piles_up(values, counts, 0) else 0 if values[0] >= 0 else -np.inf
+        high = values[-1] if _piles_up(values, counts, -1) else 0 if values[-1] <= 0 else np.inf
+        return replace(
+            self,
+            masses=values[is_mass],
+            resolution=resolution,
+            step=step,
+            decimals=decimals,
+            warp=warp,
+            listed=ordinary if is_closed else self.listed,
+            bounds=np.clip([low, high], *self.bounds),
+            rounds_means=len(values) <= MAX_DISCRETE_VALUES and not (values % 1).any(),
+        ).updated(numbers)
 
     def updated(self, numbers: np.ndarray) -> Self:
         """Widen the limits to these numbers' range, and beyond it if some of them are missing.
 
-        Missing numbers may be the extreme ones. A column that has one sign keeps it.
+        Missing numbers may be the extreme ones.
         """
         missing = np.isnan(numbers)
         ordinary = numbers[~missing & ~np.isin(numbers, self.masses)]
@@ -107,13 +157,15 @@ class NumberCodec(Codec):
         if not len(ordinary):
             return self
         low, high = ordinary.min(), ordinary.max()
+        seen = np.array([np.fmin(self.seen[0], low), np.fmax(self.seen[1], high)])
+        bounds = np.array([min(self.bounds[0], low), max(self.bounds[1], high)])
         margin = _WIDENING * missing.mean() * (high - low)
-        low = max(low - margin, 0) if low >= 0 else low - margin
-        high = min(high + margin, 0) if high <= 0 else high + margin
-        limits = np.fmin(self.limits[0], low), np.fmax(self.limits[1], high)
+        limits = np.fmin(self.limits[0], low - margin), np.fmax(self.limits[1], high + margin)
         listed = np.union1d(self.listed, ordinary) if len(self.listed) else self.listed
         listed = listed if len(listed) <= _MAX_LISTED else np.empty(0)
-        return replace(self, limits=np.array(limits), listed=listed)
+        return replace(
+            self, limits=np.clip(limits, *bounds), listed=listed, seen=seen, bounds=bounds
+        )
 
     def blocks(self) -> list[Block]:
         size = len(self.masses) + 1
@@ -132,6 +184,10 @@ class NumberCodec(Codec):
         return np.nan_to_num(self.warp.log_slope(numbers)) * ~np.isin(numbers, self.masses)
 
     def expected(self, marginals: list[Any]) -> np.ndarray:
+        mean = self._mean(marginals)
+        return np.rint(mean) if self.rounds_means else mean
+
+    def _mean(self, marginals: list[Any]) -> np.ndarray:
         """Return the mean, within the limits. Far tails would otherwise decide it."""
         warped = marginals[0].means[..., None] + marginals[0].stds[..., None] * _NODES
         numbers = self.warp.backward(np.clip(warped, *self.warp.forward(self.limits)))
@@ -144,7 +200,7 @@ class NumberCodec(Codec):
         ends = np.append(self.limits, self.masses)  # Rounding must not move a constant.
         return np.clip(mean / chances.sum(axis=1), ends.min(), ends.max())
 
-    def decode(self, cells: np.ndarray) -> np.ndarray:
+    def decode(self, cells: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         levels = cells[:, 1:].sum(axis=1).astype(int)
         return np.where(levels, np.append(np.nan, self.masses)[levels], self._ordinary(cells[:, 0]))
 
@@ -156,13 +212,37 @@ class NumberCodec(Codec):
         excess = warped - np.clip(warped, low, high)
         reflected = np.clip(warped - excess * (1 + np.exp(-np.abs(excess))), low, high)
         numbers = np.clip(self.warp.backward(reflected), *ends)
-        rounded = self._rounded(numbers, ends) if self.step else numbers
-        if not len(self.listed):
-            return rounded
-        nearest = self.listed[np.searchsorted(self.listed[:-1] / 2 + self.listed[1:] / 2, numbers)]
-        return np.where((self.listed[0] < numbers) & (numbers < self.listed[-1]), nearest, rounded)
+        return self.nearest_listed(
+            self._off_masses(numbers, ends) if self.step else numbers, numbers
+        )
 
-    def _rounded(self, numbers: np.ndarray, ends: np.ndarray) -> np.ndarray:
+    def nearest_listed(self, numbers: np.ndarray, exact: np.ndarray | None = None) -> np.ndarray:
+        """Move the numbers that lie among the listed ones. ``exact`` has them before rounding."""
+        if not len(listed := self.listed):
+            return numbers
+        exact = numbers if exact is None else exact
+        nearest = listed[np.searchsorted(listed[:-1] / 2 + listed[1:] / 2, exact)]
+        return np.where((listed[0] < exact) & (exact < listed[-1]), nearest, numbers)
+
+    def rounded(self, numbers: np.ndarray) -> np.ndarray:
+        """Return the nearest multiples of the step, if there is one. A mass stays as it is."""
+        is_mass = np.isin(numbers, self.masses)
+        return np.where(is_mass, numbers, on_grid(numbers, self.step, self.decimals))
+
+    def shifted(self, numbers: np.ndarray, shift: np.ndarray, is_draw: bool) -> np.ndarray:
+        """Move the ordinary numbers, within the bounds."""
+        moved = np.clip(numbers + shift, *self.bounds)
+        moved = self.rounded(moved) if is_draw or self.rounds_means else moved
+        return np.where(np.isin(numbers, self.masses), numbers, moved)
+
+    def anchored(self, numbers: np.ndarray) -> np.ndarray:
+        is_kept = np.isin(numbers, self.masses) | np.isnan(self.seen[0])
+        return np.where(is_kept, numbers, np.clip(numbers, *self.seen))
+
+    def admits(self, numbers: np.ndarray) -> np.ndarray:
+        return np.isin(numbers, self.masses) | (np.clip(numbers, *self.bounds) == numbers)
+
+    def _off_masses(self, numbers: np.ndarray, ends: np.ndarray) -> np.ndarray:
         multiples = np.rint(numbers / self.step)
         # A draw that is rounded to a mass would add to its share, so it moves on to a neighbour.
         directions = np.where(numbers / self.step < multiples, -1, 1)
@@ -170,4 +250,4 @@ class NumberCodec(Codec):
             on_mass = np.isin((multiples * self.step).round(self.decimals), self.masses)
             moved = (multiples + directions) * self.step
             multiples += directions * (on_mass & (ends[0] <= moved) & (moved <= ends[1]))
-        return (multiples * self.step).round(self.decimals) + 0.0  # That turns -0.0 into 0.0.
+        return on_grid(multiples * self.step, self.step, self.decimals)

@@ -1,26 +1,31 @@
 """A table's columns: which codec each has, and where their cells lie in the model."""
 
-from collections.abc import Hashable, Mapping
-from dataclasses import MISSING, dataclass, fields, replace
+from collections.abc import Hashable, Iterable, Mapping
+from dataclasses import MISSING, dataclass, field, fields, replace
 from functools import cached_property
 from itertools import groupby
 from numbers import Integral
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 
 from .._data.discrete import MAX_DISCRETE_VALUES
-from .._data.rows import Matrix
 from .._model.block import Block
 from .._model.gaussian import GaussianBlock
 from .._model.layer import Layer
 from .._records import kinds
 from .._validation import check_value
 from .._warnings import listed, warn
-from .categories import UNSEEN, UNSEEN_MASS, CategoryCodec, misread_text
-from .codec import Codec, Columns
+from . import text
+from .categories import UNSEEN, UNSEEN_MASS, CategoryCodec, OrdinalCodec
+from .codec import Codec, Columns, IgnoredCodec
+from .dates import DateCodec, holds_dates
 from .frames import Column, Layout, Table, new_table, read_column
 from .numbers import NumberCodec
+from .rules import Rule
+
+DERIVED = "derived"
+_MIN_UNSEEN = MAX_DISCRETE_VALUES  # Fewer cells may all be new by chance.
 
 
 def position_of(key: Hashable, names: list[Any], argument: str) -> int:
@@ -36,20 +41,49 @@ def requested_types(column_types: Any, names: list[Any]) -> dict[int, str]:
     """Return the kinds that the parameter ``column_types`` names, by position."""
     named = column_types.items() if isinstance(column_types, Mapping) else ()
     for key, kind in named:
-        check_value(f"column_types[{key!r}]", kind, tuple(sorted(kinds(Codec))))
+        if kind != DERIVED:  # It is only reported, but one model's types may be given to another.
+            check_value(f"column_types[{key!r}]", kind, tuple(sorted(kinds(Codec))))
     return {position_of(key, names, "column_types"): kind for key, kind in named}
 
 
-def _codec_for(column: Column, requested: str | None) -> Codec:
-    if requested:
-        return kinds(Codec)[requested].of(column)
-    is_many_numbers = column.values.dtype.kind in "iuf" and len(column.values) > MAX_DISCRETE_VALUES
-    if is_many_numbers and not column.is_categorical:
-        return NumberCodec.of(column)
-    codec = CategoryCodec.of(column)
-    if not column.is_categorical and (problem := misread_text(column)):
-        warn(f"{problem} To keep its values as categories, say so in column_types.")
-    return codec
+def _codec_for(column: Column, markers: set[str]) -> Codec | str:
+    """Return the codec that a column's cells call for, or else say why they are in doubt."""
+    if not column.is_categorical and (numbers := text.as_numbers(column)) and len(numbers.values):
+        # Levels repeat. Few rows have few values of any kind.
+        if len(numbers.values) > min(MAX_DISCRETE_VALUES, numbers.counts().sum() / 2):
+            return NumberCodec.of(numbers)
+        codec = OrdinalCodec.of(numbers)
+        return codec if np.diff(codec.codes).all() else CategoryCodec.of(numbers)
+    words = column.without(text.markers_in(column))
+    if holds_dates(words) and not column.is_categorical:
+        return DateCodec.of(words)
+    if words.values.dtype == object and len(words.values):
+        if not column.is_categorical and (problem := text.misread_text(words)):
+            return problem
+        if text.looks_like_ids(words):
+            return IgnoredCodec()
+    kind = OrdinalCodec if column.is_ordered else CategoryCodec
+    return kind.of(column.without(text.markers_in(column, markers)), is_literal=False)
+
+
+def _inferred(columns: dict[int, Column]) -> dict[int, Codec]:
+    """Choose the codecs of these columns. One error names all that are in doubt."""
+    markers = set(text.EMPTY)
+    for column in columns.values():  # What marks an empty number marks an empty category too.
+        if (is_marker := text.markers_in(column)).any():
+            numbers = text.as_numbers(column)
+            if numbers and len(numbers.values):
+                markers.update(map(text.folded, column.values[is_marker]))
+    found = {position: _codec_for(column, markers) for position, column in columns.items()}
+    if problems := [each for each in found.values() if isinstance(each, str)]:
+        remedy = "Or name such a column 'categorical' or 'ignore' in column_types."
+        raise ValueError("\n".join([*problems, remedy]))
+    if names := [columns[at].name for at, each in found.items() if isinstance(each, IgnoredCodec)]:
+        warn(
+            f"Column(s) {listed(names)} look like IDs or free text, and are ignored. To confirm "
+            "that, name them 'ignore' in column_types; to model them, name them 'categorical'."
+        )
+    return cast(dict[int, Codec], found)
 
 
 def _joined(blocks: list[Block]) -> Block:
@@ -67,14 +101,78 @@ class Schema(Columns):
     codecs: tuple[Codec, ...]
     level_counts: np.ndarray | float = 0.0
     """The weighted count of each discrete unit's levels, in the last fit and all streamed since."""
+    rules: tuple[Rule, ...] = ()
+    """Those that all training rows keep, with parents first."""
+
+    tidied: list[int] = field(default_factory=list)
+    """The columns in which spellings were merged or markers removed, as no named type would do."""
 
     @classmethod
-    def of(cls, table: Table, column_types: Any, weights: np.ndarray | None) -> Self:
+    def of(
+        cls, table: Table, column_types: Any, weights: np.ndarray | None, is_stream: bool
+    ) -> Self:
         """Infer what ``column_types`` leaves open, from the rows that have weight."""
         requested = requested_types(column_types, table.layout.names)
-        counted = slice(None) if weights is None else weights > 0
-        columns = enumerate(column.subset(counted) for column in table.columns())
-        return cls(table.layout, tuple(_codec_for(each, requested.get(at)) for at, each in columns))
+        codecs: dict[int, Codec] = {}
+        columns: dict[int, Column] = {}
+        for position in range(len(table.layout.names)):
+            if (kind := requested.get(position, DERIVED)) == IgnoredCodec.kind:
+                codecs[position] = IgnoredCodec()  # Its cells may be anything.
+                continue
+            column = table.column(position).with_weight(weights)
+            column = column if is_stream else column.without_unused_levels()
+            if kind == DERIVED:
+                columns[position] = column
+            else:
+                codecs[position] = kinds(Codec)[kind].of(column)
+        codecs |= _inferred(columns)
+        schema = cls(table.layout, tuple(codecs[position] for position in sorted(codecs)))
+        tidied = [
+            position
+            for position in sorted(columns.keys() & schema.levels.keys())
+            if schema.levels[position].dtype == object
+            and set(columns[position].values) - set(schema.levels[position])
+        ]
+        return replace(schema, tidied=tidied)
+
+    @property
+    def kinds(self) -> list[str]:
+        """Each column's, as ``column_types_`` has it."""
+        derived = {rule.child for rule in self.rules}
+        return [DERIVED if at in derived else codec.kind for at, codec in enumerate(self.codecs)]
+
+    @property
+    def empty_columns(self) -> list[int]:
+        """The positions of those that are modelled, but have had no value."""
+        numbers = [
+            at
+            for at, codec in enumerate(self.codecs)
+            if np.isnan(getattr(codec, "limits", 0)).all()
+        ]
+        return sorted(numbers + [at for at, levels in self.levels.items() if not len(levels)])
+
+    def extended(self, table: Table, weights: np.ndarray | None) -> tuple[Self, np.ndarray]:
+        """Add a later table's new levels. Also return a mask of the new visible units."""
+        codecs = list(self.codecs)
+        for position, levels in self.levels.items():
+            column = table.column(position).with_weight(weights)
+            if not len(levels) and len(column.values):
+                kind = _inferred({0: column})[0].kind
+                if kind not in (CategoryCodec.kind, OrdinalCodec.kind):
+                    raise ValueError(
+                        f"Column {column.name!r} was empty in the first rows, which fixed its "
+                        f"type. Name it {kind!r} in column_types, and start with rows that have values."
+                    )
+            codecs[position] = codecs[position].extended(column)
+        if all(new is old for new, old in zip(codecs, self.codecs, strict=True)):
+            return self, np.zeros(len(self.layer.bias), bool)
+        schema, is_new = replace(self, codecs=tuple(codecs)), []
+        for position, block in schema._units:
+            before = self.codecs[position].blocks() if position in self.levels else [block]
+            is_new.append(np.arange(len(block.bias)) >= sum(len(each.bias) for each in before))
+        by_level = np.zeros(schema.layer.edges[-1] - schema.layer.n_normal)
+        by_level[~np.hstack(is_new)[schema.layer.n_normal :]] = self.level_counts
+        return replace(schema, level_counts=by_level), np.hstack(is_new)
 
     def fitted(self, rows: np.ndarray, weights: np.ndarray | None) -> Self:
         """Learn from the first training rows how to ``encode``."""
@@ -92,7 +190,9 @@ class Schema(Columns):
             counts += np.bincount(first + levels[seen].astype(int), own, len(counts))
         codecs = (codec.updated(coded) for codec, coded in zip(self.codecs, rows.T, strict=True))
         counts = counts[n_normal:] + self.level_counts * keeps_counts
-        return replace(self, codecs=tuple(codecs), level_counts=counts)
+        rules = (rule.updated(rows) for rule in self.rules if not rule.is_broken(rows).any())
+        rules = (rule for rule in rules if not rule.is_broken(rows).any())  # By a new key's rows.
+        return replace(self, codecs=tuple(codecs), level_counts=counts, rules=tuple(rules))
 
     @cached_property
     def level_shares(self) -> np.ndarray:
@@ -140,13 +240,25 @@ class Schema(Columns):
                 cells[index] = cell
         return cells.T.copy()
 
-    def decode(self, cells: np.ndarray) -> np.ndarray:
+    def drawn_rows(self, cells: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         empty, pairs = np.full(len(cells), np.nan), zip(self.codecs, self.cells_of, strict=True)
-        return np.transpose([each.decode(cells[:, own]) if own else empty for each, own in pairs])
+        return np.transpose([c.decode(cells[:, own], rng) if own else empty for c, own in pairs])
 
     def log_jacobian(self, rows: np.ndarray, cells: np.ndarray) -> np.ndarray | float:
+        """A broken rule costs as much as an unseen level."""
         pairs = zip(self.codecs, rows.T, strict=True)
-        return sum(codec.log_jacobian(coded) for codec, coded in pairs)
+        n_broken = sum(rule.is_broken(rows) for rule in self.rules)
+        return sum(c.log_jacobian(coded) for c, coded in pairs) + n_broken * np.log(UNSEEN_MASS)
+
+    def anchored(self, rows: np.ndarray) -> np.ndarray:
+        """Return the nearest rows whose cells are each of a kind that training saw."""
+        return np.transpose([c.anchored(x) for c, x in zip(self.codecs, rows.T, strict=True)])
+
+    def far_cells(self, rows: np.ndarray, n_ranges: float) -> np.ndarray:
+        """Return a mask of the numbers that lie so many times their column's range beyond it."""
+        ranges = np.array([codec.extent for codec in self.codecs])
+        with np.errstate(invalid="ignore"):
+            return (np.abs(rows - self.anchored(rows)) > n_ranges * ranges) & (ranges > 0)
 
     # The user's tables and rows
 
@@ -156,12 +268,22 @@ class Schema(Columns):
         wanted = [position for position in range(rows.shape[1]) if position != absent]
         sources = wanted if len(table.layout.names) == rows.shape[1] else range(len(wanted))
         for position, source in zip(wanted, sources, strict=True):
-            rows[:, position] = self.codecs[position].read(table.column(source))
+            if not isinstance(codec := self.codecs[position], IgnoredCodec):
+                rows[:, position] = codec.read(table.column(source))
+        n_unseen = np.sum(rows == UNSEEN, axis=0)
+        is_mostly = (2 * n_unseen > np.sum(~np.isnan(rows), axis=0)) & (n_unseen >= _MIN_UNSEEN)
+        if is_mostly.any():
+            warn(
+                f"Most cells of column(s) {self._named(np.flatnonzero(is_mostly))} are categories "
+                "that training did not see, and count as empty. Compare them with categories_."
+            )
         return rows
 
     def read_cell(self, key: Hashable, value: Any) -> tuple[int, float]:
         """Return the position of a column that ``given`` names, and the code of its value."""
         position = position_of(key, self.layout.names, "given")
+        if isinstance(self.codecs[position], IgnoredCodec):
+            raise ValueError(f"given names the column {key!r}, which the model ignores.")
         column = read_column(key, np.fromiter([value], object), np.zeros(1, bool))
         if (coded := self.codecs[position].read(column)[0]) == UNSEEN and position in self.levels:
             levels = self.levels[position].tolist()
@@ -177,12 +299,15 @@ class Schema(Columns):
         """Return a copy of the table, with the values of these rows in the cells that it lacks."""
         fills, unfilled = {}, []
         for position in np.flatnonzero(missing.any(axis=0)).tolist():
-            if np.isnan(coded := rows[missing[:, position], position]).any():
-                unfilled.append(position)
+            codec, coded = self.codecs[position], rows[missing[:, position], position]
+            if np.isnan(coded).any():
+                unfilled += [position] * (not isinstance(codec, IgnoredCodec))
                 continue
-            values = self.codecs[position].write(coded)
-            if position not in self.levels and table.holds_integers(position):
-                values = np.rint(values).astype(np.int64)
+            if isinstance(codec, DateCodec):
+                codec = codec.styled_as(table.column(position))
+            values = codec.write(coded)
+            if type(codec) is NumberCodec and table.holds_integers(position):
+                values = np.rint(values)
             fills[position] = missing[:, position], values
         if unfilled:
             warn(
@@ -191,25 +316,12 @@ class Schema(Columns):
             )
         return table.filled(fills)
 
-    def _named(self, positions: list[int]) -> str:
+    def _named(self, positions: Iterable[int]) -> str:
         return listed([self.layout.names[position] for position in positions])
 
-    def _with_unseen_levels(self, rows: np.ndarray) -> list[int]:
-        return [position for position in self.levels if (rows[:, position] == UNSEEN).any()]
-
-    def check(self, X: Matrix) -> None:
-        """Warn if rows that a model is to learn from have levels that it cannot learn."""
-        if positions := self._with_unseen_levels(X):
+    def check_given(self, row: np.ndarray, names: np.ndarray) -> None:
+        if len(far := np.flatnonzero(self.far_cells(row[None], 0.5))):
             warn(
-                f"X has new categories in column(s) {self._named(positions)}. Training treats them "
-                "as missing, as the first rows fixed the levels. Declare all levels in a pandas "
-                "categorical or a polars Enum, or make numbers 'continuous' in column_types."
-            )
-
-    def check_scored(self, X: Matrix, scores: np.ndarray, names: np.ndarray) -> None:
-        if positions := [at for at in self._with_unseen_levels(X) if len(self.levels[at]) == 1]:
-            warn(
-                f"Column(s) {self._named(positions)} were constant in the training rows, so each "
-                f"other value there costs a row {-np.log(UNSEEN_MASS):.1f} nats. Drop them, or fit "
-                "to rows in which they vary."
+                f"given has a value far outside the training rows in column(s) {self._named(far)}, "
+                "so the other columns are only extrapolated."
             )

@@ -1,7 +1,7 @@
 """One RBM estimator over any blocks. The three public ones are presets of it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import fields, replace
 from functools import partial
 from typing import Any, ClassVar, Literal, Self
@@ -26,12 +26,12 @@ from .._training.training_set import TrainingSet
 from .._validation import BOOLEAN, COUNT, Instance, check_parameters, check_value, draw_seed
 from . import diagnostics, limits
 from .callbacks import EpochTasks, current_task, reports_to_callbacks
-from .distribution import Distribution, checksum
+from .distribution import Distribution, checksum, passing_rows
 from .inputs import column_names
 from .parameters import Parameters
 from .state import FitState
 from .transformer import Transformer, all_or_nothing, shallow_copy, uses_device
-from .weights import check_weights, first_rows, later_chunk
+from .weights import check_weights, first_rows, later_chunk, weighs_nothing
 
 RETRAIN = "Call fit with warm_start=False to train a new model."
 
@@ -165,6 +165,8 @@ class BaseRBM(Parameters, Transformer, ABC):
         self._backend()  # A missing device fails before any work is done.
         parameters = {field.name: getattr(self, field.name) for field in fields(self)}
         is_new = not (hasattr(self, "_state") and (is_stream or self.warm_start))
+        if is_stream and sample_weight is not None and weighs_nothing(sample_weight):
+            return self
         profile = self._accept(X, sample_weight, is_new=is_new, is_stream=is_stream)
         if not profile.rows.shape[0]:  # The chunk weighs so little that none of its rows was drawn.
             return self
@@ -362,7 +364,6 @@ class BaseRBM(Parameters, Transformer, ABC):
         check_value("method", method, (None, "exact", "ais", "reverse_ais"))
         return distribution.log_partition(method)
 
-    @uses_device
     def impute(self, X: Any, *, draw: bool = False, random_state: Any = None) -> Any:
         """Fill the missing cells, given the rest of their rows.
 
@@ -387,14 +388,25 @@ class BaseRBM(Parameters, Transformer, ABC):
             types, and fills numbers within about their column's range in training. It does not fill
             a column that was empty then, and warns.
         """
+        read, rows = self._imputed(X, draw, random_state)
+        return self._write(rows, X, read)
+
+    @uses_device
+    def _imputed(self, X: Any, draw: bool, random_state: Any) -> tuple[Matrix, np.ndarray]:
+        """Return X's rows as they are read, and completed."""
         posterior = condition(self._distribution(), rows := self._read(X, allow_nan=True))
         check_value("draw", draw, BOOLEAN)
         rng = np.random.default_rng(draw_seed(random_state)) if draw else None
-        return self._write(posterior.draw(rng) if rng else posterior.mean(), X, rows)
+        return rows, posterior.draw(rng) if rng else posterior.mean()
 
     @uses_device
     def sample(
-        self, n_samples: int = 1, random_state: Any = None, *, given: Mapping | None = None
+        self,
+        n_samples: int = 1,
+        random_state: Any = None,
+        *,
+        given: Mapping | None = None,
+        where: Callable[[Any], ArrayLike] | None = None,
     ) -> Any:
         """Draw new rows. They are not anonymised data: a model can reproduce its training rows.
 
@@ -410,7 +422,9 @@ class BaseRBM(Parameters, Transformer, ABC):
             Seeds the draws. None gives new ones on each call.
         given : dict or None, default=None
             Maps names or positions of columns to the values that all rows are conditioned on.
-            The array estimators take an integer as a position.
+        where : callable or None, default=None
+            Takes drawn rows, and returns a boolean mask of those to keep. Rows are drawn until
+            ``n_samples`` pass. If under one in a thousand do, an error gives the rate.
 
         Returns
         -------
@@ -427,12 +441,20 @@ class BaseRBM(Parameters, Transformer, ABC):
         distribution = self._distribution()
         check_value("n_samples", n_samples, (COUNT,))
         check_value("given", given, (None, Instance(Mapping, "a dict")))
+        check_value("where", where, (None, Instance(Callable, "a function")))  # type: ignore[arg-type]
         limits.check_sample_size(n_samples, self.n_features_in_, self._n_features_out)
         rng = np.random.default_rng(draw_seed(random_state))
         known = np.full(self.n_features_in_, np.nan)
         for position, value in (self._read_cell(*pair) for pair in (given or {}).items()):
             known[position] = value
-        if np.isnan(known).all():
-            return self._write(distribution.sample(int(n_samples), rng))
         self._columns.check_given(known, column_names(self))
-        return self._write(condition(distribution, np.tile(known, (n_samples, 1))).draw(rng))
+        draw = partial(self._draw, distribution, known, rng)
+        return self._write(passing_rows(draw, self._write, where, int(n_samples)))
+
+    def _draw(
+        self, distribution: Distribution, known: np.ndarray, rng: np.random.Generator, n_rows: int
+    ) -> np.ndarray:
+        """Draw rows (n_rows, n_features) that have the cells of ``known`` that are not NaN."""
+        if np.isnan(known).all():
+            return distribution.sample(n_rows, rng)
+        return condition(distribution, np.broadcast_to(known, (n_rows, len(known)))).draw(rng)

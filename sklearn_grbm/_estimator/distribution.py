@@ -11,7 +11,7 @@ import numpy as np
 from .._backends import Backend
 from .._columns.codec import Columns
 from .._data.draws import Stream
-from .._data.rows import MIN_SAMPLED_ROWS, map_rows
+from .._data.rows import CHUNK_SIZE, MIN_SAMPLED_ROWS, N_SAMPLED_ROWS, map_rows
 from .._inference.anneal import Budget, Tolerance, anneal
 from .._inference.annealer import N_SUMMARY_STATES, Annealer
 from .._inference.exact import enumeration, exact_particles
@@ -30,11 +30,42 @@ from .parameters import Parameters
 from .state import FitState
 
 _LONGER_RUN = "For a longer run, set ais_tol to the error that you need, or raise ais_steps."
+_MIN_PASS_RATE = 0.001
 
 
 def checksum(arrays: list[np.ndarray]) -> str:
     """Return a string that changes when anyone assigns to, or edits, these arrays."""
     return "-".join(str(zlib.crc32(np.ascontiguousarray(x, "<f8").data)) for x in arrays)
+
+
+def passing_rows(
+    draw: Callable[[int], np.ndarray],
+    write: Callable[[np.ndarray], Any],
+    where: Callable[[Any], Any] | None,
+    n_samples: int,
+) -> np.ndarray:
+    """Draw rows until enough pass ``where``, which sees them as ``write`` gives them."""
+    if where is None:
+        return draw(n_samples)
+    passed, n_passed, n_drawn = [], 0, 0
+    while n_passed < n_samples:
+        if n_drawn >= MIN_SAMPLED_ROWS / _MIN_PASS_RATE and n_passed < _MIN_PASS_RATE * n_drawn:
+            raise ValueError(
+                f"Only {n_passed} of {n_drawn:,} drawn rows passed where, a pass rate of "
+                f"{n_passed / n_drawn:.3%}, and the limit is {_MIN_PASS_RATE:.1%}. Widen the "
+                "condition, or fix exact values with given."
+            )
+        needed = 2 * (n_samples - n_passed) * (n_drawn + 1) // (n_passed + 1)
+        rows = draw(min(max(needed, MIN_SAMPLED_ROWS), max(n_drawn, N_SAMPLED_ROWS), CHUNK_SIZE))
+        mask = np.asarray(where(write(rows)))
+        if mask.shape != (len(rows),) or mask.dtype != bool:
+            raise ValueError(
+                f"where must return one boolean for each of the {len(rows)} rows that it gets; "
+                f"got the type {mask.dtype} and the shape {mask.shape}."
+            )
+        passed.append(rows[mask])
+        n_passed, n_drawn = n_passed + int(mask.sum()), n_drawn + len(rows)
+    return np.concatenate(passed)[:n_samples]
 
 
 class _LogZ(NamedTuple):
@@ -102,7 +133,7 @@ class Distribution:
         return map_rows(draw, states, np.float64)
 
     def particles(self) -> Particles:
-        return self._cached(lambda: covering_particles(self.annealer), self.params.ais_chains)
+        return self.cached(lambda: covering_particles(self.annealer), self.params.ais_chains)
 
     @cached_property
     def annealer(self) -> Annealer:
@@ -117,8 +148,8 @@ class Distribution:
     def _checksum(self) -> str:
         return checksum(self.arrays)
 
-    def _cached(self, compute: Callable[[], Any], *settings: Any) -> Any:
-        """Only results for the model as it is now are kept."""
+    def cached(self, compute: Callable[[], Any], *settings: Any) -> Any:
+        """Compute once for these settings. Only results for the model as it is now are kept."""
         if (results := self.state.cache.get(self._checksum)) is None:
             self.state.cache = {self._checksum: (results := {})}
         if settings not in results:
@@ -144,9 +175,9 @@ class Distribution:
 
     def _log_z(self, partition: str) -> _LogZ:
         if self._enumerates(partition, int(self.rbm.weights.any(axis=0).sum())):
-            return self._cached(self._enumerated)
+            return self.cached(self._enumerated)
         params = self.params
-        return self._cached(self._annealed, params.ais_chains, params.ais_steps, params.ais_tol)
+        return self.cached(self._annealed, params.ais_chains, params.ais_steps, params.ais_tol)
 
     def _enumerated(self) -> _LogZ:
         rng = np.random.default_rng([self.seed, Stream.SHARES])
@@ -171,7 +202,7 @@ class Distribution:
     def _one_base_estimate(self, method: str) -> LogPartition:
         n_chains, n_steps = self.params.ais_chains, self.params.ais_steps
         n_betas = None if n_steps == "auto" else int(n_steps)
-        result = self._cached(lambda: one_base_log_z(self.annealer, n_betas), n_chains, n_steps)
+        result = self.cached(lambda: one_base_log_z(self.annealer, n_betas), n_chains, n_steps)
         remedy = "This estimate is from one base distribution: raise ais_steps, or use method=None."
         _warn_if_in_doubt("log Z", result.doubt, self._tolerance().at(result.forward.value), remedy)
         return result.forward if method == "ais" else result.reverse

@@ -15,7 +15,7 @@ from .._data.rows import Matrix, chunks, stored_cells
 from .._validation import COUNT
 from .._warnings import listed
 
-_TEXT_REMEDY = "Use MixedRBM, which takes text as categories; or encode the column, or drop it."
+_TEXT_REMEDY = "Use MixedRBM, which takes text and dates; or encode the column, or drop it."
 
 
 def column_names(estimator: Any) -> np.ndarray:
@@ -64,18 +64,34 @@ def _check_cells(estimator: Any, X: Matrix, *, allow_nan: bool) -> None:
 def _holds_more_than_numbers(X: Any) -> bool:
     """Return whether X has text, categories, dates or Python objects, going by its types."""
     if isinstance(X, list | tuple | np.ndarray):
-        return np.asarray(X).dtype.kind in "OSU"
+        return np.asarray(X).dtype.kind in "OSUmM"
     if isinstance(frame := nw.from_native(X, pass_through=True), nw.DataFrame):
         # narwhals does not know pandas's sparse numbers.
         return not (hasattr(X, "sparse") or all(map(is_plain, frame.schema.values())))
     return False
 
 
+def _check_names(estimator: Any, X: Any, *, reset: bool) -> None:
+    """Note or compare a data frame's names. scikit-learn skips integers, and some libraries."""
+    frame = nw.from_native(X, pass_through=True)
+    names = frame.columns if isinstance(frame, nw.DataFrame) else None
+    if reset:
+        estimator._frame_names = names
+        if names and all(isinstance(name, str) for name in names):
+            estimator.feature_names_in_ = np.array(names, object)
+    elif names and (fitted := getattr(estimator, "_frame_names", None)) and names != fitted:
+        raise ValueError(
+            f"X has the columns {listed(names)}, but fit had {listed(fitted)}. Pass those, in the "
+            "same order."
+        )
+
+
 def checked_table(estimator: Any, X: Any, *, reset: bool = False) -> Table:
     """Return X as a table, after comparing its columns with the fitted ones or noting them."""
-    table = Table(X)
-    with_names = X if table.layout.library else table.data
+    table = Table.of(X)
+    with_names = table.data.to_native() if table.layout.library else table.data
     validate_data(estimator, with_names, reset=reset, skip_check_array=True)
+    _check_names(estimator, with_names, reset=reset)
     return table
 
 
@@ -90,6 +106,7 @@ def check_rows(
         rows = check_array(numbers, **options)
     else:
         rows = validate_data(estimator, X, reset=reset, dtype="numeric", **options)
+        _check_names(estimator, X, reset=reset)
     if rows.dtype.kind not in "biuf":
         raise ValueError(f"X must hold real numbers, not {rows.dtype}. Encode it as numbers first.")
     _check_cells(estimator, rows, allow_nan=allow_nan)

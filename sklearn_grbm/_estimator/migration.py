@@ -107,7 +107,10 @@ def _rbm(old: State, flat: np.ndarray | None = None) -> State:
 def _schema(state: State) -> State:
     schema, numbers = _fields(state.pop("_schema")), _fields(state.pop("_table_map"))["numbers"]
     codecs = {at: {"kind": "categorical", "levels": each} for at, each in schema["levels"].items()}
-    codecs |= {at: {"kind": "continuous", **each} for at, each in numbers.items()}
+    for position, codec in numbers.items():  # These fill only within their limits.
+        limits = {} if np.isnan(codec["limits"]).any() else {"bounds": codec["limits"]}
+        codecs[position] = {"kind": "continuous", "seen": np.array([-np.inf, np.inf])}
+        codecs[position] |= codec | limits
     by_position = [codecs[position] for position in sorted(codecs)]
     counts = state.pop("_level_counts")
     return dict(kind="table", layout=schema["layout"], codecs=by_position, level_counts=counts)
@@ -136,3 +139,11 @@ def from_format_2(state: State) -> State:
         for name in "_has_two_valued_columns", "_discrete_columns":
             state.pop(name, None)
     return state | {"_fitted": records}
+
+
+def from_earlier_imputer(state: State) -> State:
+    """Complete the state of an ``RBMImputer``. One of format 2 keeps all its columns."""
+    added = {"missing_values": np.nan, "add_indicator": False, "keep_empty_features": True}
+    if "estimator_" in state:
+        added |= {"indicator_": None, "_seed": state["estimator_"]._state.seed, "_n_draws": 0}
+    return added | state

@@ -30,6 +30,12 @@ def check_weights(sample_weight: ArrayLike | None, n_rows: int) -> np.ndarray | 
     return weights
 
 
+def weighs_nothing(sample_weight: ArrayLike) -> bool:
+    """Return whether there are weights, and all are 0."""
+    weights = np.asarray(masked_as_nan(sample_weight))
+    return bool(weights.size and (weights == 0).all())
+
+
 def _mean(weights: np.ndarray) -> float:
     return float(weights.max() * np.mean(weights / weights.max()))  # Their sum might overflow.
 

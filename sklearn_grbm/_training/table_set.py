@@ -8,6 +8,7 @@ now and then as the row is read.
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -24,6 +25,7 @@ from .._inference.condition.row_by_row import (
     rough_free_energy,
     table_model,
 )
+from .._model.layer import Layer
 from .._model.rbm import RBM
 from .training_set import TrainingSet
 
@@ -124,3 +126,15 @@ class TableSet(TrainingSet):
         for (position, codec), warp in zip(numbers.items(), warps, strict=True):
             codecs[position] = replace(codec, warp=warp)
         return replace(schema, codecs=tuple(codecs))
+
+
+def with_new_levels(rbm: RBM, schema: Schema, is_added: np.ndarray) -> RBM:
+    """Give the model the schema's added levels. Each starts as a rare twin of the commonest."""
+    layer, counts = schema.layer, np.append(np.zeros(rbm.visible.n_normal), schema.level_counts)
+    bias, weights = np.zeros(len(is_added)), np.zeros((len(is_added), rbm.n_hidden))
+    bias[~is_added], weights[~is_added] = rbm.visible.bias, rbm.weights
+    for start, end in pairwise(layer.edges):
+        twin, added = start + counts[start:end].argmax(), start + is_added[start:end].nonzero()[0]
+        bias[added], weights[added] = bias[twin] - np.log1p(counts[twin]), weights[twin]
+    layer = layer.with_bias(bias)
+    return RBM(Layer.of(rbm.visible.gaussian, *layer.discrete), weights, rbm.hidden_bias)

@@ -146,7 +146,8 @@ class Trainer:
 
     def _update_average(self, average: DeviceRBM) -> None:
         self._n_averaged += 1
-        stride = _AVERAGING_STRIDE if self._n_averaged > _N_UNSTRIDED else 1
+        is_short = self.plan.is_stream and self.n_batches < _AVERAGING_STRIDE  # It must show too.
+        stride = _AVERAGING_STRIDE if self._n_averaged > _N_UNSTRIDED and not is_short else 1
         if self._n_averaged % stride == 0:
             rate = (_AVERAGING_POWER + 1) / (_AVERAGING_POWER + self._n_averaged)
             self.backend.lerp(average.flat, self.model.flat, stride * rate)

@@ -1,9 +1,10 @@
 """What ``condition`` takes and returns."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -32,6 +33,9 @@ class FittedModel(Protocol):
 
     def log_z(self) -> float:
         """Return that of the RBM. It is slow at first."""
+
+    def cached(self, compute: Callable[[], Any], *settings: Any) -> Any:
+        """Compute once for this model and these settings."""
 
 
 @dataclass

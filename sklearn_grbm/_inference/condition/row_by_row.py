@@ -14,9 +14,19 @@ from ..._backends.cpu import missing_cells as kernels
 from ..._backends.cpu.free_units import TableModel
 from ..._backends.cpu.missing_cells import Effort, ParticleTerms
 from ..._columns.codec import LevelMarginal, NormalMarginal
+from ..._columns.numbers import NumberCodec
+from ..._columns.rules import implied, kept
 from ..._columns.schema import Schema
+from ..._columns.whitening import VARIANCE_FLOOR
 from ..._data.draws import Stream
-from ..._data.rows import CHUNK_SIZE, RowFunction, map_rows, map_rows_alike, row_hashes
+from ..._data.rows import (
+    CHUNK_SIZE,
+    N_SAMPLED_ROWS,
+    RowFunction,
+    map_rows,
+    map_rows_alike,
+    row_hashes,
+)
 from ..._model.rbm import RBM
 from .posterior import Posterior
 
@@ -26,6 +36,8 @@ _ROUGH_EFFORT = Effort(n_chains=4, n_burn_in=1, n_kept=2)  # To compare models o
 _MEAN_EFFORT = Effort(n_chains=32, n_burn_in=3, n_kept=5)
 _N_DRAW_STEPS = 30  # They separate the draws that start at one particle.
 _REDUNDANCY = 8.0  # Up to about so many annealed particles come from one chain.
+MAX_RANGES = 10
+"""A number so many times its column's range beyond it says nothing of the row's other cells."""
 
 _NO_VECTOR, _NO_MATRIX = np.empty(0), np.empty((0, 0))
 NO_PARTICLES = ParticleTerms(_NO_MATRIX > 0, _NO_VECTOR, _NO_MATRIX, _NO_MATRIX, _NO_VECTOR, 0.0)
@@ -67,6 +79,24 @@ def rough_free_energy(
         return -kernels.log_likelihoods(*arguments, cells[mask], random_streams(mask.sum(), rng))
 
     return _by_completeness(rbm, cells, rbm.free_energy, estimate)
+
+
+def _linear_shifts(schema: Schema, typical: np.ndarray, excess: np.ndarray) -> np.ndarray:
+    """Return how far the empty numbers move when the others move by ``excess`` (n_rows, n_columns).
+
+    That is their regression in the ``typical`` rows, times its R squared. So a weak relation, whose
+    slope is in doubt, is not followed far.
+    """
+    with np.errstate(over="ignore"):
+        spread = typical.std(axis=0) * [codec.has_numbers for codec in schema.codecs]
+    numbers, shifts = np.flatnonzero((spread > 0) & (spread < np.inf)), np.zeros_like(excess)
+    standard = (typical - typical.mean(axis=0))[:, numbers] / spread[numbers]
+    correlation = standard.T @ standard / len(standard) + VARIANCE_FLOOR * np.eye(len(numbers))
+    for own, shift in zip(excess[:, numbers] / spread[numbers], shifts, strict=True):
+        between = correlation[np.ix_(seen := ~np.isnan(own), ~seen)]
+        slopes = np.linalg.solve(correlation[np.ix_(seen, seen)], between)
+        shift[numbers[~seen]] = own[seen] @ slopes * (slopes * between).sum(axis=0)
+    return shifts * np.nan_to_num(spread, posinf=0)
 
 
 class RowPosterior(Posterior):
@@ -123,10 +153,41 @@ class RowPosterior(Posterior):
 
         return map_rows(on_chunk, self.rows)
 
+    def _typical(self) -> np.ndarray:
+        """Return a sample of rows, which is the same each time."""
+
+        def drawn() -> np.ndarray:
+            empty = np.full((N_SAMPLED_ROWS // 2, self.rows.shape[1]), np.nan)
+            return self._drawn(empty, np.random.default_rng([self.model.seed, Stream.CONDITION]))
+
+        return cast(np.ndarray, self.model.cached(drawn, "typical rows"))
+
+    def with_rules_kept(
+        self, known: np.ndarray, guesses: np.ndarray, rng: np.random.Generator | None
+    ) -> np.ndarray:
+        return kept(self._schema.rules, self._schema.codecs, known, guesses, self._typical, rng)
+
+    def _answer(
+        self, rows: np.ndarray, infer: RowFunction, rng: np.random.Generator | None
+    ) -> np.ndarray:
+        """The model answers for the nearest row like those that it knows, and a line goes on."""
+        schema = self._schema
+        known = implied(schema.rules, rows)
+        usable = np.where(schema.far_cells(known, MAX_RANGES), np.nan, known)
+        guesses = infer(anchors := schema.anchored(usable))
+        with np.errstate(invalid="ignore"):
+            excess = usable - anchors
+        if (is_beyond := (np.abs(excess) > 0).any(axis=1)).any():
+            shifts = _linear_shifts(schema, self._typical(), excess[is_beyond])
+            for codec, coded, shift in zip(schema.codecs, guesses.T, shifts.T, strict=True):
+                if isinstance(codec, NumberCodec):
+                    coded[is_beyond] = codec.shifted(coded[is_beyond], shift, rng is not None)
+        return self.with_rules_kept(known, guesses, rng)
+
     def _mean(self, rows: np.ndarray) -> np.ndarray:
         n_states = _MEAN_EFFORT.n_chains * _MEAN_EFFORT.n_kept
         size = max(CHUNK_SIZE // (n_states * rows.shape[1]), 1)
-        return map_rows(self._expected, rows, np.float64, size)
+        return self._answer(rows, lambda x: map_rows(self._expected, x, np.float64, size), None)
 
     def _expected(self, rows: np.ndarray) -> np.ndarray:
         schema, layer = self._schema, self.model.rbm.visible
@@ -146,7 +207,10 @@ class RowPosterior(Posterior):
         return result
 
     def _draw(self, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        return self._answer(rows, lambda anchors: self._drawn(anchors, rng), rng)
+
+    def _drawn(self, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         cells, streams = self._schema.encode(rows), random_streams(len(rows), rng)
         chains = np.zeros((len(rows), self.model.rbm.n_hidden), bool), np.zeros(len(rows), bool)
         kernels.draw_cells(self._model, self._terms, _N_DRAW_STEPS, cells, streams, *chains)
-        return self._schema.decode(cells)
+        return self._schema.drawn_rows(cells, rng)

@@ -1,0 +1,175 @@
+"""Finding the rules that all training rows keep, with too many rows behind them for chance."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+from itertools import combinations
+
+import numpy as np
+
+from .._data.discrete import MAX_DISCRETE_VALUES
+from .._data.rows import MIN_SAMPLED_ROWS, N_SAMPLED_ROWS
+from .categories import UNSEEN_MASS
+from .codec import Codec
+from .dates import PARTS, DateCodec
+from .numbers import MAX_DECIMALS, grid
+from .rules import Linear, Lookup, Rule
+
+_MIN_ROWS = MAX_DISCRETE_VALUES  # Of a child, besides those with its commonest value.
+_MAX_COLUMNS = 32  # In a sum, and among which pairs are tried as keys.
+_MAX_LONE_SHARE = 0.1  # Of rows that are alone with their key, or of intervals with one key.
+_MAX_ROUNDING = 0.02  # What rounding may leave unexplained of a sum, in its deviations.
+_PRECISION = 1e-5  # The same without rounding: float32's, after some arithmetic.
+
+
+def _lookup(rule: Lookup, rows: np.ndarray, is_ordered: bool, min_nats: float) -> Lookup | None:
+    """Return the rule with its intervals, if the rows keep it and bear it out."""
+    keys, values = rule.keys(rows), rows[:, rule.child]
+    order = np.flatnonzero(~np.isnan(keys) & np.isfinite(values))
+    keys, values = keys[order := order[np.argsort(keys[order])]], values[order]
+    is_new_key, is_new_value = keys[1:] != keys[:-1], values[1:] != values[:-1]
+    if not is_new_value.any() or (is_new_value & ~is_new_key).any():
+        return None
+    key_index = np.append(0, np.cumsum(is_new_key))
+    is_closed = np.sum(np.bincount(key_index) == 1) <= _MAX_LONE_SHARE * len(keys)
+    keys_by_interval = np.bincount(np.append(0, np.cumsum(is_new_value[is_new_key])))
+    joins = is_ordered and np.mean(keys_by_interval == 1) <= _MAX_LONE_SHARE
+    if joins and not is_closed:  # A threshold cuts through rows. A wide gap only parts clusters.
+        joins = np.median(np.diff(keys)[is_new_value]) * len(keys) <= _MIN_ROWS * np.ptp(keys)
+    # Each row that follows another of its key or interval might have had another value.
+    _, index, counts = np.unique(values, return_inverse=True, return_counts=True)
+    nats = -np.log(counts / len(values))[index[1:]] @ ~(is_new_value if joins else is_new_key)
+    nats += joins * is_new_value.sum() * np.log(is_new_value.mean())
+    if nats < min_nats or not (is_closed or joins):
+        return None
+    return replace(rule, joins_keys=bool(joins)).updated(rows)
+
+
+def _may_follow(rule: Lookup, rows: np.ndarray, children: np.ndarray) -> np.ndarray:
+    """Return the children that pass a quick test, on rows that are neighbours by their keys."""
+    for sample in rows[: MIN_SAMPLED_ROWS * 2], rows:
+        if not len(children):
+            break
+        keys = rule.keys(sample)
+        order = np.argsort(keys)[: np.sum(~np.isnan(keys))]
+        pairs = np.arange(1, len(order), len(order) // N_SAMPLED_ROWS + 1)
+        first, second = (sample[np.ix_(order[at], children)] for at in (pairs - 1, pairs))
+        differs = np.abs(first - second) > 0
+        passes = ~differs[keys[order[pairs - 1]] == keys[order[pairs]]].any(axis=0)
+        if sample is rows:  # Rows far apart in that order show how often values differ by chance.
+            by_chance = np.abs(first - second[np.random.default_rng(0).permutation(len(pairs))]) > 0
+            passes &= 2 * differs.sum(axis=0) < by_chance.sum(axis=0)
+        children = children[passes]
+    return children
+
+
+def _lookups(codecs: Sequence[Codec], rows: np.ndarray, children: list[int]) -> Iterator[Lookup]:
+    """Yield them with the simplest keys first."""
+    sizes = np.array([len(np.unique(column[~np.isnan(column)])) for column in rows.T])
+    repeats = (sizes > 1) & (2 * sizes <= np.sum(~np.isnan(rows), axis=0))
+    # Of two columns that determine each other, text is the parent, and otherwise the first.
+    is_number = [codec.has_numbers for codec in codecs]
+    parents = [at for at in np.lexsort([is_number, sizes]).tolist() if sizes[at] > 1]
+    dates = [at for at in parents if isinstance(c := codecs[at], DateCodec) and c.has_days]
+    keys = [([at], part) for at in dates for part in PARTS] + [([at], "") for at in parents]
+    if len(discrete := [at for at in parents if repeats[at]]) <= _MAX_COLUMNS:
+        keys += [(list(pair), "") for pair in combinations(discrete, 2)]
+    min_nats, nothing = np.log(len(keys) * len(codecs) / UNSEEN_MASS + 1), np.empty(0)
+    for own, part in keys:
+        blank = Lookup(-1, own, part, False, nothing, nothing, nothing)
+        others = np.array([at for at in children if repeats[at] and at not in own], int)
+        is_ordered = len(own) == 1 and is_number[own[0]] and not part
+        for child in _may_follow(blank, rows, others).tolist():
+            if rule := _lookup(replace(blank, child=child), rows, is_ordered, min_nats):
+                yield rule
+
+
+def _terms(values: np.ndarray, ranked: np.ndarray, child: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return those of the ``ranked`` columns whose sum nearly is the child, and their factors."""
+    is_complete = np.logical_and.accumulate(~np.isnan(values[:, [child, *ranked]]), axis=1)
+    n_taken = np.sum(is_complete.sum(axis=0)[1:] > 2 * (np.arange(len(ranked)) + _MIN_ROWS))
+    parents, own = ranked[:n_taken], values[is_complete[:, n_taken]]
+    for _ in range(2 * bool(n_taken)):  # The second fit has only the terms that matter.
+        terms = (terms := own[:, [*parents, child]]) - terms.mean(axis=0)
+        lengths = np.linalg.norm(terms, axis=0)
+        # A column that is a sum of better ones would take a share of their factors.
+        is_new = np.abs(np.linalg.qr(terms[:, :-1], "r").diagonal()) > _PRECISION * lengths[:-1]
+        parents, scaled = parents[is_new], terms[:, :-1][:, is_new] / lengths[:-1][is_new]
+        spreads = np.linalg.lstsq(scaled, terms[:, -1], rcond=None)[0]
+        error = np.linalg.norm(terms[:, -1] - scaled @ spreads)
+        if not error < _MAX_ROUNDING * lengths[-1]:
+            break
+        order = np.argsort(np.abs(spreads))
+        order = order[np.abs(spreads[order]) > error + UNSEEN_MASS**2 * lengths[-1]]
+        parents, factors = parents[order], (spreads / lengths[:-1][is_new])[order]
+    else:
+        return (parents, factors) if n_taken else (parents, np.empty(0))
+    return parents[:0], np.empty(0)
+
+
+def _with_round_factors(rule: Linear, rows: np.ndarray, values: np.ndarray) -> Linear | None:
+    """Return the rule with the fewest decimals under which all rows keep it."""
+    for decimals in range(MAX_DECIMALS + 1):
+        factors = rule.coefficients.round(decimals)
+        offset = np.nanmedian(values[:, rule.child] - values[:, rule.parents] @ factors)
+        with np.errstate(divide="ignore", over="ignore"):
+            as_factor = np.log(np.exp(offset).round(decimals))
+        offset = float(as_factor if rule.is_product else offset.round(decimals))
+        candidate = replace(rule, coefficients=factors, offset=offset)
+        is_complete = ~np.isnan(rows[:, rule.columns]).any(axis=1)
+        errors = np.abs(candidate.predict(rows) - rows[:, rule.child])[is_complete]
+        if factors.all() and (errors <= rule.tolerance).all():
+            return candidate
+    return None
+
+
+def _sums(
+    codecs: Sequence[Codec], rows: np.ndarray, children: list[int], *, is_product: bool
+) -> Iterator[Linear]:
+    values = np.log(np.where(rows > 0, rows, np.nan)) if is_product else rows
+    values = values[:N_SAMPLED_ROWS]
+    numbers = [at for at, codec in enumerate(codecs) if codec.has_numbers]
+    numbers = [at for at in numbers if _varies(values[:, at]) and np.nanstd(values[:, at]) < np.inf]
+    if not 1 < len(numbers) < len(values):
+        return
+    own = values[:, numbers]
+    standard = np.nan_to_num((own - np.nanmean(own, axis=0)) / np.nanstd(own, axis=0))
+    precision = np.linalg.inv(standard.T @ standard + np.eye(len(numbers)))
+    closeness = np.abs(precision) / np.sqrt(precision.diagonal())
+    for child, others in zip(numbers, np.array(numbers)[np.argsort(-closeness)], strict=True):
+        ranked = others[others != child][:_MAX_COLUMNS]
+        parents, factors = _terms(values, ranked, child) if child in children else ([], [])
+        if len(parents):
+            seen = [np.unique(rows[:, at][~np.isnan(rows[:, at])]) for at in (*parents, child)]
+            grids = [list(grid(each, np.ones(len(each)))) for each in seen]
+            tolerance = float(grids[-1][0] / 2 + _PRECISION * np.std(seen[-1]))
+            rule = Linear(child, [*map(int, parents)], factors, 0.0, is_product, tolerance, grids)
+            if rounded := _with_round_factors(rule, rows, values):
+                yield rounded
+
+
+def _varies(column: np.ndarray) -> bool:
+    counts = np.unique(column[~np.isnan(column)], return_counts=True)[1]
+    return bool(counts.sum() - counts.max(initial=0) >= _MIN_ROWS)
+
+
+def found_rules(codecs: Sequence[Codec], rows: np.ndarray, named: Collection[int]) -> list[Rule]:
+    """Return rules without a cycle, parents first. No ``named`` column is a child."""
+    shuffled = np.random.default_rng(0).permutation(len(rows))
+    rows = np.where(np.isinf(rows), np.nan, rows)[shuffled]
+    children = [at for at, column in enumerate(rows.T) if at not in named and _varies(column)]
+    with np.errstate(over="ignore", invalid="ignore"):
+        sums = [x for kind in (False, True) for x in _sums(codecs, rows, children, is_product=kind)]
+    # The total is the best child: it is valid whenever its terms are.
+    sums.sort(key=lambda rule: ((rule.coefficients < 0).any(), len(rule.parents), -rule.child))
+    rules: list[Rule] = []
+    ancestors: list[set[int]] = [{at} for at in range(len(codecs))]  # Each column is its own.
+    for rule in *sums, *_lookups(codecs, rows, children):
+        above = set().union(*(ancestors[parent] for parent in rule.parents))
+        earlier = [other for other in rules if other.child == rule.child]
+        is_implied = bool(earlier) and (
+            len(rule.parents) > 1 or rule.parents[0] in ancestors[rule.child]
+        )
+        if rule.child not in above and not is_implied:
+            rules.append(rule)
+            ancestors = [own | above if rule.child in own else own for own in ancestors]
+    return sorted(rules, key=lambda rule: len(ancestors[rule.child]))
