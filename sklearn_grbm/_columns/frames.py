@@ -338,7 +338,7 @@ class Table:
 def _array_type(wanted: np.dtype, columns: list[np.ndarray]) -> np.dtype:
     """Return ``wanted``, or a wider type if that is needed to hold these columns."""
     if wanted.kind == "U":
-        return np.result_type(wanted, *(column.astype(str) for column in columns))
+        return np.result_type(wanted, *(np.array(column.tolist(), str) for column in columns))
     if wanted.kind in "mM":
         return wanted
     if wanted.kind in "OS" or any(column.dtype == object for column in columns):

@@ -15,10 +15,17 @@ from .numbers import MAX_DECIMALS, grid
 from .rules import Linear, Lookup, Rule
 
 _MIN_ROWS = MAX_DISCRETE_VALUES  # Of a child, besides those with its commonest value.
+_MAX_ROWS = _MIN_ROWS * N_SAMPLED_ROWS  # The other rows only confirm what these show.
 _MAX_COLUMNS = 32  # In a sum, and among which pairs are tried as keys.
 _MAX_LONE_SHARE = 0.1  # Of rows that are alone with their key, or of intervals with one key.
 _MAX_ROUNDING = 0.02  # What rounding may leave unexplained of a sum, in its deviations.
 _PRECISION = 1e-5  # The same without rounding: float32's, after some arithmetic.
+
+
+def _copies(values: np.ndarray) -> np.ndarray:
+    """Return how often each of the values occurs."""
+    _, index, counts = np.unique(values, return_inverse=True, return_counts=True)
+    return counts[index]
 
 
 def _lookup(rule: Lookup, rows: np.ndarray, is_ordered: bool, min_nats: float) -> Lookup | None:
@@ -35,9 +42,11 @@ def _lookup(rule: Lookup, rows: np.ndarray, is_ordered: bool, min_nats: float) -
     joins = is_ordered and np.mean(keys_by_interval == 1) <= _MAX_LONE_SHARE
     if joins and not is_closed:  # A threshold cuts through rows. A wide gap only parts clusters.
         joins = np.median(np.diff(keys)[is_new_value]) * len(keys) <= _MIN_ROWS * np.ptp(keys)
-    # Each row that follows another of its key or interval might have had another value.
-    _, index, counts = np.unique(values, return_inverse=True, return_counts=True)
-    nats = -np.log(counts / len(values))[index[1:]] @ ~(is_new_value if joins else is_new_key)
+    # Each row that follows another of its key or interval might have had another value. A pair
+    # must explain more than either parent does, or one would only excuse the other's exceptions.
+    follows = np.append(False, ~(is_new_value if joins else is_new_key))
+    groups = [keys.real, keys.imag] if len(rule.parents) > 1 else [np.zeros(len(keys))]
+    nats = min(np.log(_copies(each) / _copies(each + 1j * values)) @ follows for each in groups)
     nats += joins * is_new_value.sum() * np.log(is_new_value.mean())
     if nats < min_nats or not (is_closed or joins):
         return None
@@ -87,23 +96,24 @@ def _terms(values: np.ndarray, ranked: np.ndarray, child: int) -> tuple[np.ndarr
     """Return those of the ``ranked`` columns whose sum nearly is the child, and their factors."""
     is_complete = np.logical_and.accumulate(~np.isnan(values[:, [child, *ranked]]), axis=1)
     n_taken = np.sum(is_complete.sum(axis=0)[1:] > 2 * (np.arange(len(ranked)) + _MIN_ROWS))
-    parents, own = ranked[:n_taken], values[is_complete[:, n_taken]]
-    for _ in range(2 * bool(n_taken)):  # The second fit has only the terms that matter.
-        terms = (terms := own[:, [*parents, child]]) - terms.mean(axis=0)
-        lengths = np.linalg.norm(terms, axis=0)
-        # A column that is a sum of better ones would take a share of their factors.
-        is_new = np.abs(np.linalg.qr(terms[:, :-1], "r").diagonal()) > _PRECISION * lengths[:-1]
-        parents, scaled = parents[is_new], terms[:, :-1][:, is_new] / lengths[:-1][is_new]
-        spreads = np.linalg.lstsq(scaled, terms[:, -1], rcond=None)[0]
-        error = np.linalg.norm(terms[:, -1] - scaled @ spreads)
-        if not error < _MAX_ROUNDING * lengths[-1]:
-            break
+    parents, factors, own = ranked[:n_taken], np.empty(0), values[is_complete[:, n_taken]]
+    own = own - own.mean(axis=0)
+    lengths = np.linalg.norm(own, axis=0)
+    # A column that is a sum of closer ones would take a share of their factors.
+    novelty = np.abs(np.linalg.qr(own[:, parents], "r").diagonal())
+    parents = parents[novelty > _PRECISION * lengths[parents]]
+    while len(parents) != len(factors):
+        inverse = np.linalg.pinv(scaled := own[:, parents] / lengths[parents])
+        spreads = inverse @ own[:, child]
+        error = np.linalg.norm(own[:, child] - scaled @ spreads)
+        if not error < _MAX_ROUNDING * lengths[child]:
+            return parents[:0], factors[:0]
+        # A term stays if the error would be much larger without it.
+        losses = np.abs(spreads) / np.linalg.norm(inverse, axis=1)
         order = np.argsort(np.abs(spreads))
-        order = order[np.abs(spreads[order]) > error + UNSEEN_MASS**2 * lengths[-1]]
-        parents, factors = parents[order], (spreads / lengths[:-1][is_new])[order]
-    else:
-        return (parents, factors) if n_taken else (parents, np.empty(0))
-    return parents[:0], np.empty(0)
+        factors = (spreads / lengths[parents])[order]
+        parents = parents[order[losses[order] > error + _PRECISION**2 * lengths[child]]]
+    return parents, factors
 
 
 def _with_round_factors(rule: Linear, rows: np.ndarray, values: np.ndarray) -> Linear | None:
@@ -128,7 +138,9 @@ def _sums(
     values = np.log(np.where(rows > 0, rows, np.nan)) if is_product else rows
     values = values[:N_SAMPLED_ROWS]
     numbers = [at for at, codec in enumerate(codecs) if codec.has_numbers]
-    numbers = [at for at in numbers if _varies(values[:, at]) and np.nanstd(values[:, at]) < np.inf]
+    numbers = [
+        at for at in numbers if _varies(values[:, at]) and 0 < np.nanstd(values[:, at]) < np.inf
+    ]
     if not 1 < len(numbers) < len(values):
         return
     own = values[:, numbers]
@@ -153,9 +165,9 @@ def _varies(column: np.ndarray) -> bool:
 
 
 def found_rules(codecs: Sequence[Codec], rows: np.ndarray, named: Collection[int]) -> list[Rule]:
-    """Return rules without a cycle, parents first. No ``named`` column is a child."""
-    shuffled = np.random.default_rng(0).permutation(len(rows))
-    rows = np.where(np.isinf(rows), np.nan, rows)[shuffled]
+    """Return those of a sample, parents first and with no cycle. No ``named`` one is a child."""
+    rows = rows[np.random.default_rng(0).permutation(len(rows))[:_MAX_ROWS]]
+    rows[np.isinf(rows)] = np.nan
     children = [at for at, column in enumerate(rows.T) if at not in named and _varies(column)]
     with np.errstate(over="ignore", invalid="ignore"):
         sums = [x for kind in (False, True) for x in _sums(codecs, rows, children, is_product=kind)]
@@ -163,7 +175,8 @@ def found_rules(codecs: Sequence[Codec], rows: np.ndarray, named: Collection[int
     sums.sort(key=lambda rule: ((rule.coefficients < 0).any(), len(rule.parents), -rule.child))
     rules: list[Rule] = []
     ancestors: list[set[int]] = [{at} for at in range(len(codecs))]  # Each column is its own.
-    for rule in *sums, *_lookups(codecs, rows, children):
+    candidates: list[Rule] = [*sums, *_lookups(codecs, rows, children)]
+    for rule in sorted(candidates, key=lambda rule: len(rule.parents) > 1):
         above = set().union(*(ancestors[parent] for parent in rule.parents))
         earlier = [other for other in rules if other.child == rule.child]
         is_implied = bool(earlier) and (

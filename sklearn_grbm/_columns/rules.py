@@ -203,7 +203,7 @@ def kept(
         faults = _n_faults(family, codecs, rows, is_free)
         if len(wrong := np.flatnonzero(faults)):
             candidates = _candidates(family, typical())
-            spread = np.std(candidates[:, columns], axis=0)
+            spread = np.ptp(candidates[:, columns], axis=0)
             is_number = np.array([codecs[column].has_numbers for column in columns]) & (spread > 0)
             cases = row_hashes(known[np.ix_(wrong, columns)], np.random.default_rng(0))
             for alike in (wrong[cases == case] for case in np.unique(cases)):
