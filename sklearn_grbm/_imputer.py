@@ -36,8 +36,8 @@ class RBMImputer(CallbackSupportMixin, OneToOneFeatureMixin, TransformerMixin, B
         Whether to draw the missing cells, for multiple imputation. Otherwise they get their means
         and likeliest categories. Each call of ``transform`` draws anew.
     add_indicator : bool, default=False
-        Whether to append a boolean column for each one that had missing cells in ``fit``, which
-        says where they are.
+        Whether to append a column for each one that had missing cells in ``fit``, with 1 where a
+        cell is missing and 0 elsewhere.
     keep_empty_features : bool, default=False
         Whether a column that had no value in ``fit`` is kept, and filled with 0. Otherwise it is
         dropped.
@@ -165,7 +165,8 @@ class RBMImputer(CallbackSupportMixin, OneToOneFeatureMixin, TransformerMixin, B
         Returns
         -------
         data frame or ndarray of shape (n_samples, n_features_out)
-            A filled copy of X, with its names, index and types, and any indicators.
+            A filled copy of X, with its names, index and types, and any indicators. A pandas frame
+            of nullable numbers alone gets NumPy's types, which the next step can compute with.
         """
         check_is_fitted(self)
         self._n_draws += bool(self.sample_posterior)
@@ -174,7 +175,7 @@ class RBMImputer(CallbackSupportMixin, OneToOneFeatureMixin, TransformerMixin, B
         read, rows = self.estimator_._imputed(table, self.sample_posterior, rng)
         rows[:, self._schema.empty_columns] = 0
         marks = {
-            f"missingindicator_{table.layout.names[at]}": np.isnan(read[:, at])
+            f"missingindicator_{table.layout.names[at]}": np.isnan(read[:, at]).astype(np.int8)
             for at in self._marked()
         }
         output = getattr(self, "_sklearn_output_config", {}).get("transform")

@@ -5,11 +5,9 @@ from dataclasses import replace
 from typing import Any, cast
 
 import numpy as np
-from scipy.special import softmax
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from ._columns.categories import CategoryCodec
 from ._columns.frames import Table
 from ._columns.numbers import NumberCodec
 from ._columns.rule_search import found_rules
@@ -23,7 +21,7 @@ from ._estimator.inputs import checked_table, named
 from ._estimator.limits import check_weights_size
 from ._estimator.parameters import N_SCALES, parameter, with_parameters
 from ._estimator.transformer import uses_device
-from ._estimator.weights import check_weights, merged_copies
+from ._estimator.weights import check_weights, with_rare_cells_boosted
 from ._inference.condition import condition
 from ._inference.condition.row_by_row import MAX_RANGES, RowPosterior
 from ._model.layer import Layer
@@ -149,15 +147,14 @@ class MixedRBM(BaseRBM):
         self, rows: Matrix, weights: np.ndarray | None, is_stream: bool
     ) -> tuple[Matrix, np.ndarray | None]:
         rows[far_cells(self, rows, weights, None, self._continuous_columns())] = np.nan
-        return rows, weights
+        return rows, with_rare_cells_boosted(rows, weights)
 
     def _layer(self, rows: Matrix, weights: np.ndarray | None, is_new: bool) -> Layer:
         if is_new:
             schema = self._columns.fitted(rows, weights)
             types = requested_types(self.column_types, schema.layout.names)
             fixed = {position for position, kind in types.items() if kind != DERIVED}
-            distinct, _ = merged_copies(rows, None, self._continuous_columns())
-            schema = replace(schema, rules=tuple(found_rules(schema.codecs, distinct, fixed)))
+            schema = replace(schema, rules=tuple(found_rules(schema.codecs, rows, fixed)))
             for position in types.keys() - fixed - {rule.child for rule in schema.rules}:
                 raise ValueError(
                     f"No columns determine {schema.layout.names[position]!r}. 'derived' is only "
@@ -171,7 +168,7 @@ class MixedRBM(BaseRBM):
         schema = self._columns.updated(*table, keeps_counts=data.is_stream)
         table = implied(schema.rules, data.rows), data.weights
         if is_first_full := data.is_new and plan.whiten == "learned":
-            schema = TableSet.of(schema, *table).with_joint_warps()
+            schema = TableSet.of(schema, *table).with_joint_fit()
         state.columns, training_set = schema, TableSet.of(schema, *table)
         if is_first_full:
             state.covariance = training_set.one_gaussian[0]
@@ -239,11 +236,5 @@ class MixedRBM(BaseRBM):
                 f"Column {column!r} has no categories, as it is continuous or was empty. To fill "
                 "a number, set it to NaN and use impute; or make it 'categorical' in column_types."
             )
-        posterior, parts = condition(distribution, rows), [np.empty((len(rows), 0))]
-        for position in levels:
-            posterior.rows, energies = rows.copy(), []
-            for code in cast(CategoryCodec, self._columns.codecs[position]).codes:
-                posterior.rows[:, position] = code
-                energies.append(posterior.free_energy())
-            parts.append(softmax(-np.column_stack(energies), axis=1))
-        return np.hstack(parts)
+        posterior = cast(RowPosterior, condition(distribution, rows))
+        return np.hstack([np.empty((len(rows), 0)), *map(posterior.level_probabilities, levels)])

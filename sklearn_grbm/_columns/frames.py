@@ -326,7 +326,13 @@ class Table:
             new = (nw.new_series(*pair, backend=self.layout.module) for pair in added.items())
             frame = frame.with_columns(*new) if added else frame
             if library in ("default", self.layout.library):
-                return frame.to_native()
+                table = frame.to_native()
+                if self.layout.is_pandas and all(
+                    x.is_numeric() and is_plain(x) for x in frame.schema.values()
+                ):
+                    types = {name: getattr(x, "numpy_dtype", x) for name, x in table.dtypes.items()}
+                    return table if table.isna().any(axis=None) else table.astype(types)
+                return table
             columns = {
                 str(each.name): each.to_numpy() if is_plain(each.dtype) else each.to_list()
                 for each in frame.iter_columns()

@@ -28,7 +28,6 @@ _MAX_EXACT_INTEGER = 2 / np.finfo(float).eps
 _MAX_LISTED, _MAX_SINGLE_SHARE = N_SAMPLED_ROWS, 0.01
 _NODES, _NODE_WEIGHTS = np.polynomial.hermite_e.hermegauss(5)  # For the mean of an unwarped normal.
 _ALMOST_HALF = 0.499  # Of a step: a number this far past the last one is still rounded to it.
-_WIDENING = 2  # The limits widen by this times the range, times the share of missing cells.
 
 
 def _point_masses(values: np.ndarray, counts: np.ndarray, shares: np.ndarray) -> np.ndarray:
@@ -59,7 +58,10 @@ def grid(values: np.ndarray, shares: np.ndarray) -> tuple[float, int]:
 
 def on_grid(numbers: np.ndarray, step: float, decimals: float) -> np.ndarray:
     """Return the nearest multiples of a step, unless that is 0. None of them is -0.0."""
-    return (np.rint(numbers / step) * step).round(int(decimals)) + 0.0 if step else numbers
+    if not step:
+        return numbers
+    scale = 10.0**decimals  # A tie then falls as it does in ``np.round``.
+    return np.rint(numbers * scale / round(step * scale)) * round(step * scale) / scale + 0.0
 
 
 def _piles_up(values: np.ndarray, counts: np.ndarray, end: int) -> bool:
@@ -146,10 +148,7 @@ class NumberCodec(Codec):
         ).updated(numbers)
 
     def updated(self, numbers: np.ndarray) -> Self:
-        """Widen the limits to these numbers' range, and beyond it if some of them are missing.
-
-        Missing numbers may be the extreme ones.
-        """
+        """Widen the limits to these numbers' range."""
         missing = np.isnan(numbers)
         ordinary = numbers[~missing & ~np.isin(numbers, self.masses)]
         if not len(ordinary) and np.isnan(self.limits[0]):  # The column has only point masses.
@@ -159,13 +158,18 @@ class NumberCodec(Codec):
         low, high = ordinary.min(), ordinary.max()
         seen = np.array([np.fmin(self.seen[0], low), np.fmax(self.seen[1], high)])
         bounds = np.array([min(self.bounds[0], low), max(self.bounds[1], high)])
-        margin = _WIDENING * missing.mean() * (high - low)
-        limits = np.fmin(self.limits[0], low - margin), np.fmax(self.limits[1], high + margin)
+        limits = np.fmin(self.limits[0], low), np.fmax(self.limits[1], high)
         listed = np.union1d(self.listed, ordinary) if len(self.listed) else self.listed
         listed = listed if len(listed) <= _MAX_LISTED else np.empty(0)
         return replace(
-            self, limits=np.clip(limits, *bounds), listed=listed, seen=seen, bounds=bounds
+            self, limits=np.array(limits), listed=listed, seen=seen, bounds=bounds
         )
+
+    def with_completed(self, warped: np.ndarray) -> Self:
+        """Widen the limits for a sample whose empty cells are drawn. Those may be the extremes."""
+        low, high = self.warp.backward(np.quantile(warped, [_MAX_SINGLE_SHARE, 1 - _MAX_SINGLE_SHARE]))
+        limits = np.minimum(self.limits[0], low), np.maximum(self.limits[1], high)
+        return replace(self, limits=np.clip(limits, *self.bounds))
 
     def blocks(self) -> list[Block]:
         size = len(self.masses) + 1

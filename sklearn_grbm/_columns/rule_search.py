@@ -7,11 +7,11 @@ from itertools import combinations
 import numpy as np
 
 from .._data.discrete import MAX_DISCRETE_VALUES
-from .._data.rows import MIN_SAMPLED_ROWS, N_SAMPLED_ROWS
+from .._data.rows import MIN_SAMPLED_ROWS, N_SAMPLED_ROWS, row_hashes
 from .categories import UNSEEN_MASS
 from .codec import Codec
 from .dates import PARTS, DateCodec
-from .numbers import MAX_DECIMALS, grid
+from .numbers import MAX_DECIMALS, NumberCodec, grid
 from .rules import Linear, Lookup, Rule
 
 _MIN_ROWS = MAX_DISCRETE_VALUES  # Of a child, besides those with its commonest value.
@@ -71,7 +71,9 @@ def _may_follow(rule: Lookup, rows: np.ndarray, children: np.ndarray) -> np.ndar
     return children
 
 
-def _lookups(codecs: Sequence[Codec], rows: np.ndarray, children: list[int]) -> Iterator[Lookup]:
+def _lookups(
+    codecs: Sequence[Codec], rows: np.ndarray, distinct: np.ndarray, children: list[int]
+) -> Iterator[Lookup]:
     """Yield them with the simplest keys first."""
     sizes = np.array([len(np.unique(column[~np.isnan(column)])) for column in rows.T])
     repeats = (sizes > 1) & (2 * sizes <= np.sum(~np.isnan(rows), axis=0))
@@ -87,8 +89,9 @@ def _lookups(codecs: Sequence[Codec], rows: np.ndarray, children: list[int]) -> 
         blank = Lookup(-1, own, part, False, nothing, nothing, nothing)
         others = np.array([at for at in children if repeats[at] and at not in own], int)
         is_ordered = len(own) == 1 and is_number[own[0]] and not part
-        for child in _may_follow(blank, rows, others).tolist():
-            if rule := _lookup(replace(blank, child=child), rows, is_ordered, min_nats):
+        counted = distinct if any(isinstance(codecs[at], NumberCodec) for at in own) else rows
+        for child in _may_follow(blank, counted, others).tolist():
+            if rule := _lookup(replace(blank, child=child), counted, is_ordered, min_nats):
                 yield rule
 
 
@@ -149,8 +152,11 @@ def _sums(
     closeness = np.abs(precision) / np.sqrt(precision.diagonal())
     for child, others in zip(numbers, np.array(numbers)[np.argsort(-closeness)], strict=True):
         ranked = others[others != child][:_MAX_COLUMNS]
-        parents, factors = _terms(values, ranked, child) if child in children else ([], [])
+        parents, factors = _terms(values, ranked[: len(ranked) * (child in children)], child)
         if len(parents):
+            if is_product:  # Few values make a coarse grid, on which a quotient seldom lies.
+                order = np.argsort([len(np.unique(rows[:, at])) for at in parents], kind="stable")
+                parents, factors = parents[order], factors[order]
             seen = [np.unique(rows[:, at][~np.isnan(rows[:, at])]) for at in (*parents, child)]
             grids = [list(grid(each, np.ones(len(each)))) for each in seen]
             tolerance = float(grids[-1][0] / 2 + _PRECISION * np.std(seen[-1]))
@@ -168,14 +174,18 @@ def found_rules(codecs: Sequence[Codec], rows: np.ndarray, named: Collection[int
     """Return those of a sample, parents first and with no cycle. No ``named`` one is a child."""
     rows = rows[np.random.default_rng(0).permutation(len(rows))[:_MAX_ROWS]]
     rows[np.isinf(rows)] = np.nan
+    distinct = rows
+    if sum(isinstance(codec, NumberCodec) for codec in codecs) > 1:  # Copies are then no evidence.
+        hashes = row_hashes(rows, np.random.default_rng(0))
+        distinct = rows[np.sort(np.unique(hashes, return_index=True)[1])]
     children = [at for at, column in enumerate(rows.T) if at not in named and _varies(column)]
     with np.errstate(over="ignore", invalid="ignore"):
-        sums = [x for kind in (False, True) for x in _sums(codecs, rows, children, is_product=kind)]
+        sums = [x for kind in (False, True) for x in _sums(codecs, distinct, children, is_product=kind)]
     # The total is the best child: it is valid whenever its terms are.
     sums.sort(key=lambda rule: ((rule.coefficients < 0).any(), len(rule.parents), -rule.child))
     rules: list[Rule] = []
     ancestors: list[set[int]] = [{at} for at in range(len(codecs))]  # Each column is its own.
-    candidates: list[Rule] = [*sums, *_lookups(codecs, rows, children)]
+    candidates: list[Rule] = [*sums, *_lookups(codecs, rows, distinct, children)]
     for rule in sorted(candidates, key=lambda rule: len(rule.parents) > 1):
         above = set().union(*(ancestors[parent] for parent in rule.parents))
         earlier = [other for other in rules if other.child == rule.child]

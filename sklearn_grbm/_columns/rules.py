@@ -94,7 +94,7 @@ class Linear(Rule):
 
     kind = "linear"
     coefficients: np.ndarray
-    """The parents come in the order of their terms' spread. So the widest is the one to solve."""
+    """Of several empty parents, the last is solved for: the one with the most room to give."""
     offset: float
     is_product: bool
     tolerance: float

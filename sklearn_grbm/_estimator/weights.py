@@ -2,6 +2,8 @@
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.stats import rankdata
+from sklearn.tree import DecisionTreeClassifier
 
 from .._data.discrete import MAX_DISCRETE_VALUES
 from .._data.draws import Stream, draw_by_weight, effective_size
@@ -12,6 +14,7 @@ from .state import FitState
 _MAX_COPIES = 100  # Of a chunk's rows, on average. It bounds the time that a heavy chunk takes.
 _MIN_COPY_SHARE = 0.01  # Fewer copies cannot sway a validation score.
 _MIN_MASS_RATIO = 10  # A row so much commoner than the others, such as one of zeros, will recur.
+_BOOSTED_SHARE, _MAX_BOOST = 0.3, 10
 
 
 def check_weights(sample_weight: ArrayLike | None, n_rows: int) -> np.ndarray | None:
@@ -73,6 +76,30 @@ def merged_copies(
     if _may_repeat_by_chance(sample[:, continuous], len(firsts)):
         return X, weights
     return X[kept], np.bincount(originals, np.ones(n_rows) if weights is None else weights)[kept]
+
+
+def with_rare_cells_boosted(rows: np.ndarray, weights: np.ndarray | None) -> np.ndarray | None:
+    """Give more weight to the rows that have a seldom observed column, and less to their likes.
+
+    Rows that lack a column add only noise to its gradient, which would drown the others. A tree
+    finds the groups of rows that are equally likely to have it. Each group keeps its weight, so
+    the table's distribution stays as it is.
+    """
+    is_seen = ~np.isnan(rows)
+    is_rare = is_seen.mean(axis=0) < _BOOSTED_SHARE
+    boosted = np.flatnonzero(is_rare & (is_seen.sum(axis=0) >= MAX_DISCRETE_VALUES))
+    if not len(boosted) or is_rare.all():
+        return weights
+    weights, factors = np.ones(len(rows)) if weights is None else weights, np.zeros(len(rows))
+    ranks = rankdata(rows[:, ~is_rare], axis=0, nan_policy="omit")
+    gain = 2 * np.log2(ranks.size) / len(rows)  # In bits. A smaller one may be chance.
+    tree = DecisionTreeClassifier(criterion="entropy", min_impurity_decrease=gain, random_state=0)
+    for has_it in is_seen.T[boosted]:
+        share = tree.fit(ranks, has_it, weights).predict_proba(ranks)[:, -1]
+        raised = np.clip(_MAX_BOOST * share, 0, np.maximum(share, _BOOSTED_SHARE))
+        odds = np.where(has_it, [raised, share], [1 - raised, 1 - share])
+        factors += np.divide(*odds, out=np.ones(len(rows)), where=odds[1] > 0)
+    return weights * factors / len(boosted)
 
 
 def first_rows(

@@ -115,16 +115,20 @@ class TableSet(TrainingSet):
             covariance = (1 - shrinkage) * np.cov(numbers.T, bias=True) + shrinkage * identity
         return covariance, numbers
 
-    def with_joint_warps(self) -> Schema:
-        """Return the schema whose warps make the numbers most normal together."""
+    def with_joint_fit(self) -> Schema:
+        """Return the schema whose warps make the numbers most normal together.
+
+        Its limits take in the cells that are missing for being extreme.
+        """
         schema, sample = self.rows.schema, self.one_gaussian[1]
         numbers = {at: c for at, c in enumerate(schema.codecs) if isinstance(c, NumberCodec)}
         own = sample[:, [schema.cells_of[position][0] for position in numbers]]
         warps = [codec.warp for codec in numbers.values()]
         warps = refined_warps(warps, own, min(self.rows.n_effective, len(sample)))
         codecs = list(schema.codecs)
-        for (position, codec), warp in zip(numbers.items(), warps, strict=True):
-            codecs[position] = replace(codec, warp=warp)
+        for (position, codec), warp, warped in zip(numbers.items(), warps, own.T, strict=True):
+            lacks_cells = np.isnan(self.rows.matrix[:, position]).any()
+            codecs[position] = replace(codec.with_completed(warped) if lacks_cells else codec, warp=warp)
         return replace(schema, codecs=tuple(codecs))
 
 

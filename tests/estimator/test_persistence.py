@@ -18,7 +18,7 @@ from helpers import (
     quick,
     with_holes,
 )
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_equal
 from saved.write import answers, as_frame
 from sklearn.base import clone
 
@@ -98,7 +98,7 @@ def test_a_saved_model_holds_plain_state_and_no_rows(estimator):
     ours = {name.split()[1] for name in classes if not name.startswith("numpy")}
     assert ours <= {estimator.__name__, "Whitener"}
     leaves = leaves_of(rbm.__getstate__()["_fitted"])
-    plain = str, int, float, tuple, np.ndarray, type(None)
+    plain = str, bool, int, float, tuple, np.ndarray, type(None)
     assert len(leaves) > 30 and all(type(leaf) in plain for leaf in leaves)
     tables = [leaf for leaf in leaves if np.ndim(leaf) == 2 and leaf.shape[1] == 37]
     assert all(len(table) == 37 for table in tables)  # Only a full noise covariance is square.
@@ -129,7 +129,7 @@ def test_saved_files_give_the_same_answers_and_go_on_training(path, saved_again)
     content = load(path)
     model = pickle.loads(pickle.dumps(content["model"])) if saved_again else content["model"]
     params = {name: x for name, x in content["params"].items() if name != "estimator"}  # Cloned.
-    assert params.items() <= clone(model).get_params().items()
+    assert_equal({name: clone(model).get_params()[name] for name in params}, params)
     assert type(model).__name__ in repr(model)
     # Only format 1 holds an estimate of log Z. It came from one base, so it is made anew too.
     runs_ais = path.stem.endswith("scored")

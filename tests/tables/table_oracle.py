@@ -30,7 +30,9 @@ def random_model(n_normal, sizes, n_hidden, *, scales=True, strength=0.6, seed=0
 
 def plain_schema(rbm, cells):
     """A schema whose rows are the cells, to within 1e-12, and which has counted these."""
-    line = NumberCodec(warp=Warp.asinh(0, 1e7, 0, 1e-7), limits=np.array([-1e3, 1e3]))
+    line = NumberCodec(
+        warp=Warp.asinh(0, 1e7, 0, 1e-7), limits=(ends := np.array([-1e3, 1e3])), seen=ends
+    )
     categories = (CategoryCodec(np.arange(size)) for size in rbm.visible.levels.sizes)
     schema = Schema(None, (*[line] * rbm.visible.n_normal, *categories))
     return schema.updated(cells, None, keeps_counts=False)

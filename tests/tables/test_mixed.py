@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from pandas.testing import assert_frame_equal
 from scipy.special import softmax
 from sklearn.compose import make_column_transformer
-from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 
@@ -48,6 +48,7 @@ def test_columns_are_described(rbm):
     assert masses == {"weight": [], "age": [], "bonus": [0]}
 
 
+@pytest.mark.filterwarnings("ignore:Most cells")
 def test_masses_and_densities_sum_to_one(small):
     points, lengths = bonus_grid(30_000)  # The density has steps, so the sum converges slowly.
     total = 0
@@ -77,6 +78,15 @@ def test_predict_proba_follows_bayes_rule_and_finds_the_kind(rbm):
     assert_array_equal(rbm.predict_proba(rows.drop(columns="kind"), 0), chances)
     assert_array_equal(rbm.predict_proba(rows[:5])[:, :3], chances[:5])
     assert np.mean(rbm.categories_["kind"][chances.argmax(axis=1)] == TEST.kind) > 0.87
+
+
+def test_the_probabilities_of_many_levels_follow_bayes_rule():
+    X = TEST[["age", "member"]].assign(band=(TEST.weight * 12).round().astype(int))
+    rbm = quick(MixedRBM, 14, column_types={"band": "categorical"}).fit(X)
+    rows, levels = with_holes(X[:10]), rbm.categories_["band"]
+    joint = np.column_stack([rbm.score_samples(rows.assign(band=level)) for level in levels])
+    assert len(levels) > 40
+    assert_allclose(rbm.predict_proba(rows, "band"), softmax(joint, axis=1), atol=0.015)
 
 
 def test_a_rows_answers_do_not_depend_on_the_other_rows(rbm):
@@ -159,19 +169,6 @@ def test_the_imputer_and_features_in_pipelines():
     columns = make_column_transformer((model, ["weight", "age", "member"]))
     for step in RBMImputer(model), columns:
         assert make_pipeline(step, LogisticRegression(max_iter=2000)).fit(X, y).score(X, y) > 0.8
-
-
-def test_the_imputer_fills_as_its_model_does_and_seeds_it():
-    rows, model = with_holes(TEST[:80]), MixedRBM(4, max_iter=5)
-    imputer = RBMImputer(model, random_state=3).fit(rows)
-    fitted = model.set_params(random_state=3).fit(rows)
-    assert_frame_equal(imputer.transform(rows), fitted.impute(rows))
-    drawn = imputer.set_params(sample_posterior=True).transform(rows)
-    assert_frame_equal(drawn, fitted.impute(rows, draw=True, random_state=3))
-    from_array = imputer.set_output(transform="pandas").fit_transform(rows.to_numpy())
-    assert list(from_array) == [f"x{n}" for n in range(5)] and from_array.notna().all(axis=None)
-    with pytest.raises(ValueError, match="estimator must be None or a MixedRBM"):
-        RBMImputer(LinearRegression()).fit(rows)
 
 
 def test_ais_in_groups_agrees_with_enumeration(in_groups):

@@ -21,9 +21,8 @@ def fitted_model(rbm, mixture):
     rng = np.random.default_rng(0)
     particles = Particles(rng.choice(mixture.hidden, 1000, p=mixture.weights) > 0, np.zeros(1000))
     schema = plain_schema(rbm, mixture.draw(200, rng))
-    return SimpleNamespace(
-        rbm=rbm, columns=schema, seed=0, particles=lambda: particles, log_z=lambda: mixture.log_z
-    )
+    results = {"particles": lambda: particles, "log_z": lambda: mixture.log_z}
+    return SimpleNamespace(rbm=rbm, columns=schema, seed=0, **results)
 
 
 def log_likelihood(model, rows):

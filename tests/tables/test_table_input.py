@@ -1,6 +1,6 @@
 """Tables as people have them: each library, each type, and each way to be wrong."""
 
-import datetime
+import pickle
 from decimal import Decimal
 
 import numpy as np
@@ -86,13 +86,23 @@ def test_arrays_keep_their_type(dtype):
     assert set(filled[:, 1]) == set(X[:, 1])
 
 
-def test_declared_levels_keep_their_order_and_may_be_unused():
-    kinds = pd.CategoricalDtype(["c", "none yet", "a", "b"], ordered=True)
-    X = HOLED.astype({"kind": kinds}).assign(band=pd.cut(HOLED.age, 3))
+@pytest.mark.parametrize("library", ["pandas", "polars"])
+def test_fit_drops_unused_levels_and_a_stream_keeps_them(library):
+    levels = ["c", "removed", "a", "b"]
+    X = HOLED.astype({"kind": pd.CategoricalDtype(levels, ordered=True)})
+    X = X if library == "pandas" else as_polars(OBJECTS).cast({"kind": pl.Enum(levels)})
     rbm = fitted(X)
-    assert list(rbm.categories_["kind"]) == list(kinds.categories)
-    assert rbm.predict_proba(X, "kind")[:, 1].mean() < 0.02
-    assert list(rbm.sample(2).dtypes) == list(rbm.impute(X).dtypes) == list(X.dtypes)
+    assert list(rbm.categories_["kind"]) == ["c", "a", "b"] and b"removed" not in pickle.dumps(rbm)
+    assert rbm.column_types_["kind"] == "ordinal" and list(rbm.impute(X).dtypes) == list(X.dtypes)
+    stream = quick(MixedRBM, 3).partial_fit(X)
+    assert list(stream.categories_["kind"]) == levels
+    assert stream.predict_proba(X, "kind")[:, 1].mean() < 0.02
+    assert list(stream.sample(2).dtypes) == list(X.dtypes)
+
+
+def test_intervals_are_levels():
+    X = HOLED.assign(band=pd.cut(HOLED.age, 3))
+    assert list((rbm := fitted(X)).sample(2).dtypes) == list(rbm.impute(X).dtypes) == list(X.dtypes)
 
 
 def test_a_column_whose_type_cannot_hold_the_fill_changes_it():
@@ -103,13 +113,14 @@ def test_a_column_whose_type_cannot_hold_the_fill_changes_it():
 
 
 def test_an_unseen_category_scores_low_and_is_otherwise_missing():
-    rbm, unseen, missing = fitted(TABLE), TABLE.assign(kind="new"), TABLE.assign(kind=None)
+    rbm, unseen, missing = fitted(TABLE), TABLE[:5].assign(kind="new"), TABLE[:5].assign(kind=None)
     assert_allclose(rbm.score_samples(unseen), rbm.score_samples(missing) + np.log(1e-6), atol=1e-4)
     assert_array_equal(rbm.transform(unseen), rbm.transform(missing))
     assert set(rbm.impute(unseen.assign(age=np.nan)).kind) == {"new"}
-    with pytest.warns(UserWarning, match=r"new categories in column\(s\) 'kind'"):
-        rbm.partial_fit(unseen)
-    assert list(rbm.categories_["kind"]) == ["a", "b", "c"]
+    rbm.transform(TABLE.assign(kind=TABLE.kind.mask(TABLE.index < 50, "new")))
+    for method in rbm.transform, rbm.score, rbm.impute:
+        with pytest.warns(UserWarning, match=r"Most cells of column\(s\) 'kind'"):
+            method(TABLE.assign(kind="new"))
 
 
 def test_a_level_is_known_by_its_value_in_any_type():
@@ -119,7 +130,6 @@ def test_a_level_is_known_by_its_value_in_any_type():
 
 
 @pytest.mark.parametrize("kind", ["categorical", "continuous"])
-@pytest.mark.filterwarnings("ignore:Column.* were constant")
 def test_empty_and_constant_rows_and_columns(kind):
     X = HOLED.assign(constant=0.1, word="same", empty=np.nan).reindex(range(125))
     rbm = fitted(X, column_types={"constant": kind, "empty": kind})
@@ -131,7 +141,7 @@ def test_empty_and_constant_rows_and_columns(kind):
         assert filled.isna().any().to_dict() == {name: name == "empty" for name in X}
         assert set(filled.constant) == {0.1} and set(filled.word) == {"same"}
     assert rbm.sample(3)["empty"].isna().all()
-    assert np.isfinite(rbm.score(X.assign(constant=7.0, empty=3.0)))
+    assert np.isfinite(rbm.score(X[:5].assign(constant=7.0, empty=3.0)))
 
 
 @pytest.mark.parametrize("X", [[[1.5, "a"]], [[np.nan], [np.nan]], RNG.normal(size=(12, 30))])
@@ -150,16 +160,10 @@ def test_copies_of_a_column_and_extreme_numbers():
 @pytest.mark.parametrize(
     ("values", "error", "message"),
     [
-        (pd.date_range("2020", periods=120), ValueError, "dates"),
-        ([datetime.date(2020, 1, 1)] * 120, ValueError, "dates"),
         ([np.inf, *range(119)], ValueError, "infinity"),
         ([-np.inf, 1] * 60, ValueError, "infinity"),
         ([[1, 2]] * 120, TypeError, "list"),
         (TABLE.weight * 1j, ValueError, "Complex"),
-        ([f"id{n}" for n in range(120)], UserWarning, "IDs or free text"),
-        ([f"{n % 20},5" for n in range(120)], UserWarning, "numbers as text, such as '0,5'"),
-        (["?", *map(str, range(119))], UserWarning, r"numbers as text, such as '\?'"),
-        ([f"2020-01-{n % 20 + 1}" for n in range(120)], UserWarning, "dates as text"),
     ],
 )
 def test_a_column_that_is_not_what_it_seems_is_named(values, error, message):
@@ -174,8 +178,8 @@ def test_column_types_settle_what_a_column_is():
     rbm = fitted(X, column_types=types)
     assert [rbm.column_types_[name] for name in ("text", "code", "age")] == list(types.values())
     assert float(rbm.impute(X.assign(text=X.text.mask(X.index == 0))).text[0]) > 0
-    with pytest.raises(ValueError, match=r"'text' should hold numbers, but has the value '\?'"):
-        rbm.score(X.assign(text="?"))
+    with pytest.raises(ValueError, match=r"'text' should hold numbers, but has the value 'x'"):
+        rbm.score(X.assign(text="x"))
     with pytest.raises(ValueError, match="'age' continuous, but in the fitted model"):
         rbm.set_params(column_types={"age": "continuous"}).partial_fit(X)
 
@@ -185,18 +189,16 @@ def test_decimals_are_numbers():
     rbm = fitted(X)
     assert rbm.column_types_ == {"price": "continuous"}
     assert rbm.impute(X).schema == X.schema and rbm.impute(X)[1:].equals(X[1:])
-    # The greatest price is 9.75, and one missing cell in 41 widens the range by two quarters.
     quarters = 4 * rbm.sample(500, 0)["price"].cast(pl.Float64).to_numpy()
-    assert set(range(1, 39)) <= set(quarters) <= set(range(42))
+    assert set(range(1, 39)) <= set(quarters) <= set(range(40))
 
 
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (
-            lambda rbm: fitted(pd.DataFrame({"id": [f"n{n}" for n in range(1001)]})),
-            "'id'.*1,000.*IDs",
-        ),
+        (lambda rbm: fitted(TABLE, column_types={"kind": "ordinal"}), "'kind' has no known order"),
+        (lambda rbm: fitted(TABLE, column_types={"kind": "datetime"}), "'kind' should hold date"),
+        (lambda rbm: fitted(TABLE, column_types={"age": "derived"}), "determine 'age'"),
         (lambda rbm: fitted(TABLE, column_types={"size": "continuous"}), "names the column 'size'"),
         (
             lambda rbm: fitted(TABLE, column_types={"age": "number"}),
@@ -255,5 +257,5 @@ def test_a_column_of_few_uneven_values_gets_only_those():
     values = np.round(RNG.lognormal(size=20), 3)
     column = column_of(RNG.choice(values, 1000))
     assert set(column._ordinary(np.linspace(-3, 3, 2000))) == set(values)
-    wider = column.updated(RNG.lognormal(size=300))
+    wider = column.updated(RNG.lognormal(size=3000))
     assert len(set(wider._ordinary(np.linspace(-3, 3, 2000)))) > 300

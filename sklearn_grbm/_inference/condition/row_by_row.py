@@ -4,15 +4,18 @@ This module gives them the model, the particles and the random streams, and says
 row gets. They see each discrete unit as a softmax unit, and the row's scale as one more.
 """
 
+from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, cast
 
 import numpy as np
-from scipy.special import log_softmax
+from scipy.special import log_softmax, softmax
 
 from ..._backends.cpu import missing_cells as kernels
 from ..._backends.cpu.free_units import TableModel
 from ..._backends.cpu.missing_cells import Effort, ParticleTerms
+from ..._columns.categories import CategoryCodec
 from ..._columns.codec import LevelMarginal, NormalMarginal
 from ..._columns.numbers import NumberCodec
 from ..._columns.rules import implied, kept
@@ -185,14 +188,39 @@ class RowPosterior(Posterior):
         return self.with_rules_kept(known, guesses, rng)
 
     def _mean(self, rows: np.ndarray) -> np.ndarray:
-        n_states = _MEAN_EFFORT.n_chains * _MEAN_EFFORT.n_kept
-        size = max(CHUNK_SIZE // (n_states * rows.shape[1]), 1)
-        return self._answer(rows, lambda x: map_rows(self._expected, x, np.float64, size), None)
+        return self._answer(rows, lambda anchors: self._summarized(self._expected, anchors), None)
 
-    def _expected(self, rows: np.ndarray) -> np.ndarray:
+    def _summarized(self, function: Callable[..., np.ndarray], rows: np.ndarray) -> np.ndarray:
+        """Apply a function to small chunks of rows, and to what the kernel says of their cells."""
+
+        def on_chunk(chunk: np.ndarray) -> np.ndarray:
+            arguments = self._model, self._terms, _MEAN_EFFORT, self._schema.encode(chunk)
+            return function(chunk, *kernels.summarize(*arguments, self._own_streams(chunk)))
+
+        n_states = _MEAN_EFFORT.n_chains * _MEAN_EFFORT.n_kept
+        return map_rows(on_chunk, rows, np.float64, CHUNK_SIZE // (n_states * rows.shape[1]) + 1)
+
+    def level_probabilities(self, position: int) -> np.ndarray:
+        """Return those (n_rows, n_levels) of a categorical column, given the other cells.
+
+        Few levels are each scored in turn. Many would cost their square, so chains visit them.
+        """
+        schema, rows = self._schema, self.rows.copy()
+        codec, with_level = cast(CategoryCodec, schema.codecs[position]), replace(self, rows=rows)
+        log_joint = np.zeros((len(rows), len(codec.levels)))
+        if is_many := len(codec.levels) > _MEAN_EFFORT.n_chains:
+            rows[:, position] = np.nan
+            first = schema.layer.edges[schema.cells_of[position][0] - schema.layer.n_normal]
+            chances = self._summarized(lambda _, levels, *__: levels[:, first + codec.places], rows)
+            log_joint += np.log(chances + np.finfo(float).tiny)
+        for code, own in zip(codec.codes, log_joint.T, strict=True):
+            rows[:, position] = code
+            own += schema.log_jacobian(rows, rows) if is_many else -with_level.free_energy()
+        return softmax(log_joint, axis=1)
+
+    def _expected(self, rows: np.ndarray, *summary: np.ndarray) -> np.ndarray:
         schema, layer = self._schema, self.model.rbm.visible
-        arguments = self._model, self._terms, _MEAN_EFFORT, schema.encode(rows)
-        levels, means, stds, first_level = kernels.summarize(*arguments, self._own_streams(rows))
+        levels, means, stds, first_level = summary
 
         def marginal(cell: int, lacks: np.ndarray) -> Any:
             if (unit := cell - layer.n_normal) < 0:
