@@ -13,6 +13,7 @@ from ._columns.numbers import NumberCodec
 from ._columns.rule_search import found_rules
 from ._columns.rules import implied
 from ._columns.schema import DERIVED, Schema, position_of, requested_types
+from ._data.discrete import MAX_DISCRETE_VALUES
 from ._data.rows import Matrix
 from ._estimator.base import RETRAIN, BaseRBM
 from ._estimator.diagnostics import far_cells
@@ -31,6 +32,14 @@ from ._training.profile import Profile
 from ._training.table_set import TableSet, with_new_levels
 from ._validation import Instance
 from ._warnings import warn
+
+
+def _ends_in_total(rows: np.ndarray) -> np.ndarray:
+    """Return the columns of positive numbers whose last one is the sum of many others."""
+    others = rows[:-1]
+    is_long = (np.sum(others > 0, axis=0) >= MAX_DISCRETE_VALUES) & ~(others < 0).any(axis=0)
+    with np.errstate(over="ignore"):
+        return np.flatnonzero(is_long & np.isclose(np.nansum(others, axis=0), rows[-1], atol=0))
 
 
 @with_parameters
@@ -146,6 +155,13 @@ class MixedRBM(BaseRBM):
     def _without_far_values(
         self, rows: Matrix, weights: np.ndarray | None, is_stream: bool
     ) -> tuple[Matrix, np.ndarray | None]:
+        if len(totals := np.intersect1d(_ends_in_total(rows), self._continuous_columns())):
+            raise ValueError(
+                f"The last row of X is the total of the others, in column(s) {named(self, totals)}. "
+                "Drop that row."
+            )
+        if not (has_cell := ~np.isnan(rows).all(axis=1)).all() and has_cell.any():
+            weights = has_cell * (1.0 if weights is None else weights)
         rows[far_cells(self, rows, weights, None, self._continuous_columns())] = np.nan
         return rows, with_rare_cells_boosted(rows, weights)
 

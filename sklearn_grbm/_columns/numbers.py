@@ -161,13 +161,13 @@ class NumberCodec(Codec):
         limits = np.fmin(self.limits[0], low), np.fmax(self.limits[1], high)
         listed = np.union1d(self.listed, ordinary) if len(self.listed) else self.listed
         listed = listed if len(listed) <= _MAX_LISTED else np.empty(0)
-        return replace(
-            self, limits=np.array(limits), listed=listed, seen=seen, bounds=bounds
-        )
+        return replace(self, limits=np.array(limits), listed=listed, seen=seen, bounds=bounds)
 
     def with_completed(self, warped: np.ndarray) -> Self:
         """Widen the limits for a sample whose empty cells are drawn. Those may be the extremes."""
-        low, high = self.warp.backward(np.quantile(warped, [_MAX_SINGLE_SHARE, 1 - _MAX_SINGLE_SHARE]))
+        low, high = self.warp.backward(
+            np.quantile(warped, [_MAX_SINGLE_SHARE, 1 - _MAX_SINGLE_SHARE])
+        )
         limits = np.minimum(self.limits[0], low), np.maximum(self.limits[1], high)
         return replace(self, limits=np.clip(limits, *self.bounds))
 

@@ -180,7 +180,9 @@ def found_rules(codecs: Sequence[Codec], rows: np.ndarray, named: Collection[int
         distinct = rows[np.sort(np.unique(hashes, return_index=True)[1])]
     children = [at for at, column in enumerate(rows.T) if at not in named and _varies(column)]
     with np.errstate(over="ignore", invalid="ignore"):
-        sums = [x for kind in (False, True) for x in _sums(codecs, distinct, children, is_product=kind)]
+        sums = [
+            x for kind in (False, True) for x in _sums(codecs, distinct, children, is_product=kind)
+        ]
     # The total is the best child: it is valid whenever its terms are.
     sums.sort(key=lambda rule: ((rule.coefficients < 0).any(), len(rule.parents), -rule.child))
     rules: list[Rule] = []

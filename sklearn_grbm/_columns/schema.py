@@ -112,10 +112,15 @@ class Schema(Columns):
         cls, table: Table, column_types: Any, weights: np.ndarray | None, is_stream: bool
     ) -> Self:
         """Infer what ``column_types`` leaves open, from the rows that have weight."""
-        requested = requested_types(column_types, table.layout.names)
+        requested = requested_types(column_types, names := table.layout.names)
+        if len(names) == 1 and not requested and set(str(names[0])) & set(";\t|"):
+            raise ValueError(
+                f"X has the one column {names[0]!r}, which seems to be a whole header. Read the "
+                "file with its separator, such as sep=';'; or name the column in column_types."
+            )
         codecs: dict[int, Codec] = {}
         columns: dict[int, Column] = {}
-        for position in range(len(table.layout.names)):
+        for position in range(len(names)):
             if (kind := requested.get(position, DERIVED)) == IgnoredCodec.kind:
                 codecs[position] = IgnoredCodec()  # Its cells may be anything.
                 continue

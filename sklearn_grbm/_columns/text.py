@@ -12,7 +12,7 @@ from .frames import Column, parsed, spelled
 
 EMPTY = frozenset(["", "?", "??", "n/a", "#n/a", "nan", "null", "<na>", "\\n"])
 """Folded text that stands for an empty cell in any column."""
-MAYBE_EMPTY = EMPTY | {"na", "n.a.", "nat", "-", "--", "\u2013", "\u2014", ".", "missing"}
+MAYBE_EMPTY = EMPTY | {"na", "n.a", "nat", "-", "--", "\u2013", "\u2014", ".", "missing"}
 MAYBE_EMPTY |= {"unknown", "#div/0!", "#value!", "#num!", "#ref!"}
 """These do so among numbers and dates, but may be a category: "NA" is also North America."""
 
@@ -25,14 +25,16 @@ _DAY = rf"\d{{4}}([-/.]\d\d?){{2}}|(\d\d?[-/.]){{2}}\d\d(\d\d)?|\d\d?[-. ]+{_MON
 _DATE = re.compile(
     rf"(\w+, )?({_DAY}|{_MONTH} \d\d?,? \d+)(,? .*\d:\d.*|t\d.*)?|\d\d?(:\d\d)+( ?[ap]m)?"
 )
+_INVISIBLE = re.compile(r"[\0\u200b\ufeff]")
 _ADDRESS = re.compile(r"\S+@\S+\.\w+|.*://.*")
 _PROSE_OR_KEY = re.compile(r"(\S+ ){4}.*|[-\da-f]{16,}")
 
 
 def folded(value: Any) -> str:
-    """Return what all spellings of a value share: no case, and no space that a reader misses."""
-    words = unicodedata.normalize("NFKC", spelled(value)).casefold().split()
-    return " ".join(words).replace("\u2212", "-")
+    """Return what all spellings of a value share: one case, plain spaces, and no full stop."""
+    text = unicodedata.normalize("NFKC", spelled(value)).casefold().replace("\u2212", "-")
+    text = " ".join(_INVISIBLE.sub("", text).split())
+    return text.removesuffix(".") or text
 
 
 def markers_in(column: Column, markers: Collection[str] = MAYBE_EMPTY) -> np.ndarray:
@@ -93,7 +95,7 @@ def misread_text(column: Column) -> str | None:
     if odd and len(units) <= 2 and not is_few and _most(_NUMBER, texts):
         return (
             f"Column {name!r} seems to hold numbers, but has the cell {odd[0]!r}. Make them plain "
-            "numbers: remove any unit, or pass decimal, thousands or na_values to pandas.read_csv."
+            "numbers: remove any unit, or use read_csv's decimal, thousands, na_values or skiprows."
         )
     return None
 

@@ -1,8 +1,15 @@
-"""The parameters in which the optimizer takes its steps. They change its path, not the model."""
+"""The parameters in which the optimizer takes its steps. They change its path and its prior."""
 
+from itertools import groupby
+
+import numpy as np
+
+from .._backends import Array
 from .._model.device import DeviceRBM
 from .optimizers import Correction
 from .state import TrainerContext
+
+_OWN_VARIANCE = 0.1  # Of an ordered level's weight, beside the variance of 1 that neighbours share.
 
 
 class Plain:
@@ -67,6 +74,33 @@ class CenteredQuadratic(Centered):
         self.model.hidden_bias += self._excess * self._norm_growth
 
 
+class SmoothLevels(Centered):
+    """Neighbouring levels of an ordinal column get similar weights, unless the data say otherwise.
+
+    The weights' gradient is multiplied by a covariance over the levels. With weight decay, that
+    makes it the covariance of their prior.
+    """
+
+    def __init__(self, context: TrainerContext) -> None:
+        super().__init__(context)
+        self._groups = []  # The units of one size share a covariance.
+        for size, units in groupby(sorted(context.ordered_units, key=len), len):
+            ranks = np.linspace(0, 1, size)
+            shared = np.exp(-2 * (ranks[:, None] - ranks) ** 2)
+            covariance = shared / shared.sum(axis=1).mean() + _OWN_VARIANCE * np.eye(size)
+            self._groups.append([*map(self.backend.from_numpy, (np.array([*units]), covariance))])
+        self._smooth(self.correction.left[0][:, None])
+
+    def _smooth(self, by_level: Array) -> None:
+        for levels, covariance in self._groups:
+            by_level[levels] = covariance @ by_level[levels]
+
+    def convert_gradient(self, gradient: DeviceRBM) -> None:
+        super().convert_gradient(gradient)
+        self._smooth(gradient.weights)
+        self._smooth(self.correction.left[1][:, None])
+
+
 class Unscaled(Plain):
     """sigma W, sigma b, c and sigma = exp(log_sigma): Eqs. 11 to 14 of Melchior et al."""
 
@@ -102,5 +136,6 @@ PARAMETRIZATIONS: dict[str, type[Plain]] = {
     "plain": Plain,
     "centered": Centered,
     "centered_quadratic": CenteredQuadratic,
+    "smooth_levels": SmoothLevels,
     "unscaled": Unscaled,
 }

@@ -220,7 +220,7 @@ def _parametrization(p: Plan, data: Profile) -> str:
         return "unscaled"
     if not (p.centering and p.learn_visible_bias):
         return "plain"
-    return "centered_quadratic" if data.kind == "gaussian" else "centered"
+    return {"gaussian": "centered_quadratic", "table": "smooth_levels"}.get(data.kind, "centered")
 
 
 def _full_noise_from(p: Plan, data: Profile) -> float:

@@ -63,3 +63,4 @@ class TrainerContext(NamedTuple):
     """The mean row, of shape (n_visible,)."""
     hidden_mean: Array
     """The running mean (n_hidden,) of P(h = 1 | v) over batches, which the trainer updates."""
+    ordered_units: list[np.ndarray]

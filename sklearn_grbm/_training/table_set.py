@@ -14,6 +14,7 @@ from typing import ClassVar, NamedTuple, Self
 import numpy as np
 
 from .._backends.cpu.missing_cells import draw_cells
+from .._columns.categories import MAX_LEVELS, OrdinalCodec
 from .._columns.numbers import NumberCodec
 from .._columns.schema import Schema
 from .._columns.warp import refined_warps
@@ -87,6 +88,14 @@ class TableSet(TrainingSet):
         blocks = (schema.encode(chunk, rng) for chunk in chunks(rows.matrix[rows.index]))
         return np.concatenate([rough_free_energy(rbm, schema, cells, rng) for cells in blocks])
 
+    def ordered_units(self) -> list[np.ndarray]:
+        schema, layer = self.rows.schema, self.layer
+        return [
+            layer.edges[cells[0] - layer.n_normal] + codec.places
+            for codec, cells in zip(schema.codecs, schema.cells_of, strict=True)
+            if isinstance(codec, OrdinalCodec) and 2 < len(codec.levels) <= MAX_LEVELS
+        ]
+
     def normal_sample(self) -> np.ndarray:
         if self.covariance is not None:
             return self.one_gaussian[1]
@@ -128,7 +137,9 @@ class TableSet(TrainingSet):
         codecs = list(schema.codecs)
         for (position, codec), warp, warped in zip(numbers.items(), warps, own.T, strict=True):
             lacks_cells = np.isnan(self.rows.matrix[:, position]).any()
-            codecs[position] = replace(codec.with_completed(warped) if lacks_cells else codec, warp=warp)
+            codecs[position] = replace(
+                codec.with_completed(warped) if lacks_cells else codec, warp=warp
+            )
         return replace(schema, codecs=tuple(codecs))
 
 

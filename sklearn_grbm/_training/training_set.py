@@ -39,6 +39,10 @@ class TrainingSet:
     max_row_norm: float = 0.0
     """The length of the longest row seen, if ``max_update_norm`` needs it."""
 
+    def ordered_units(self) -> list[np.ndarray]:
+        """Return the visible columns of each softmax unit whose levels have an order, in it."""
+        return []
+
     def normal_sample(self) -> np.ndarray:
         """Return the Gaussian units' values in a small sample. It is the same each time."""
         return self.rows.examined().to_float64()
