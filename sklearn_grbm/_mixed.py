@@ -137,10 +137,10 @@ class MixedRBM(BaseRBM):
             state.columns = Schema.of(table, self.column_types, weights, is_stream)
         names, codecs = self._columns.layout.names, self._columns.codecs
         for position, kind in requested_types(self.column_types, names).items():
-            if kind not in (codecs[position].kind, DERIVED):
+            if kind not in (codecs[position].column_type, DERIVED):
                 raise ValueError(
                     f"column_types makes column {names[position]!r} {kind}, but in the fitted "
-                    f"model it is {codecs[position].kind}. {RETRAIN}"
+                    f"model it is {codecs[position].column_type}. {RETRAIN}"
                 )
         if state.training:
             state.columns, is_added = self._columns.extended(table, weights)

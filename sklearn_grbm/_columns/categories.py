@@ -125,7 +125,7 @@ class CategoryCodec(Codec):
 
     def blocks(self) -> list[Block]:
         size = min(len(self.levels), MAX_LEVELS)
-        return [SoftmaxBlock(np.zeros(size), np.array([size]))] if size else []
+        return [SoftmaxBlock.of_one_unit(size)] if size else []
 
     def encode(self, coded: np.ndarray, rng: np.random.Generator | None) -> list[np.ndarray]:
         if not len(self.levels):

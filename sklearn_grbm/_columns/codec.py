@@ -97,7 +97,11 @@ class Codec(ABC):
     """
 
     kind: ClassVar[str]
-    """Its name in ``column_types``, and in a saved model."""
+    """Its name in a saved model. The part before any "/" is its name in ``column_types``."""
+
+    @property
+    def column_type(self) -> str:
+        return self.kind.partition("/")[0]
 
     @classmethod
     def of(cls, column: Column) -> Self:

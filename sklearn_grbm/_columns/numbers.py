@@ -1,14 +1,16 @@
 """The codec of a continuous column: a warp, point masses, rounding and limits."""
 
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
+from scipy.stats import norm
+from sklearn.mixture import GaussianMixture
 
 from .._data.discrete import MAX_DISCRETE_VALUES
 from .._data.draws import effective_size, systematic_sample
-from .._data.rows import N_SAMPLED_ROWS
+from .._data.rows import MIN_SAMPLED_ROWS, N_SAMPLED_ROWS
 from .._model.block import Block
 from .._model.gaussian import GaussianBlock
 from .._model.softmax import SoftmaxBlock
@@ -26,6 +28,7 @@ _MAX_EXACT_INTEGER = 2 / np.finfo(float).eps
 # A column's values are listed if they are few, and so few of its rows have a value of their own
 # that a new row would seldom have a new one (Good 1953).
 _MAX_LISTED, _MAX_SINGLE_SHARE = N_SAMPLED_ROWS, 0.01
+_MIN_CLUSTERS, _MIN_CLUSTER_GAIN = 4, 0.25  # Hidden units alone do for fewer, or for fewer nats.
 _NODES, _NODE_WEIGHTS = np.polynomial.hermite_e.hermegauss(5)  # For the mean of an unwarped normal.
 _ALMOST_HALF = 0.499  # Of a step: a number this far past the last one is still rounded to it.
 
@@ -131,11 +134,12 @@ class NumberCodec(Codec):
         resolution = max(step, float(np.median(np.diff(values))) if len(values) > 1 else 0.0)
         sample = ordinary[systematic_sample(shares, N_SAMPLED_ROWS, 0.5)]
         sample += resolution * np.random.default_rng(0).uniform(-0.5, 0.5, len(sample))
-        warp = fit_asinh(sample, resolution, effective_size(weights[seen][is_ordinary[codes]]))
+        n_rows = effective_size(weights[seen][is_ordinary[codes]])
+        warp = fit_asinh(sample, resolution, n_rows)
         is_closed = np.sum(counts == 1) <= _MAX_SINGLE_SHARE * counts[is_ordinary].sum()
         low = values[0] if _piles_up(values, counts, 0) else 0 if values[0] >= 0 else -np.inf
         high = values[-1] if _piles_up(values, counts, -1) else 0 if values[-1] <= 0 else np.inf
-        return replace(
+        codec = replace(
             self,
             masses=values[is_mass],
             resolution=resolution,
@@ -146,6 +150,9 @@ class NumberCodec(Codec):
             bounds=np.clip([low, high], *self.bounds),
             rounds_means=len(values) <= MAX_DISCRETE_VALUES and not (values % 1).any(),
         ).updated(numbers)
+        is_plain = type(self) is NumberCodec and not (is_closed or is_mass.any())
+        sample = sample[:: int(np.ceil(len(sample) / n_rows))]  # No more than there are rows.
+        return cast(Self, ClusteredCodec.if_better(codec, sample)) if is_plain else codec
 
     def updated(self, numbers: np.ndarray) -> Self:
         """Widen the limits to these numbers' range."""
@@ -172,8 +179,7 @@ class NumberCodec(Codec):
         return replace(self, limits=np.clip(limits, *self.bounds))
 
     def blocks(self) -> list[Block]:
-        size = len(self.masses) + 1
-        of_masses = [SoftmaxBlock(np.zeros(size), np.array([size]))] if size > 1 else []
+        of_masses = [SoftmaxBlock.of_one_unit(len(self.masses) + 1)] if len(self.masses) else []
         return [GaussianBlock.standard(1), *of_masses]
 
     def encode(self, numbers: np.ndarray, rng: np.random.Generator | None) -> list[np.ndarray]:
@@ -255,3 +261,74 @@ class NumberCodec(Codec):
             moved = (multiples + directions) * self.step
             multiples += directions * (on_mass & (ends[0] <= moved) & (moved <= ends[1]))
         return on_grid(multiples * self.step, self.step, self.decimals)
+
+
+@dataclass(frozen=True)
+class ClusteredCodec(NumberCodec):
+    """Numbers in tight clusters: a softmax unit for the cluster, and a Gaussian one within it.
+
+    Gaussian units alone could not give each of many clusters a hidden state of its own.
+    """
+
+    kind = "continuous/clustered"
+    centers: np.ndarray = field(default_factory=lambda: np.empty(0))
+    """They rise. A number belongs to the nearest."""
+    widths: np.ndarray = field(default_factory=lambda: np.empty(0))
+    """The clusters' standard deviations. ``warp`` acts on the offset in these units."""
+
+    @classmethod
+    def if_better(cls, codec: NumberCodec, sample: np.ndarray) -> NumberCodec:
+        """Return this kind of codec if gaps part the sample, and a mixture fits it far better."""
+        unit = np.ptp(sample)
+        counts = np.histogram(scaled := (sample[:, None] - sample.min()) / unit, MIN_SAMPLED_ROWS)[
+            0
+        ]
+        is_gap = counts < counts.mean() / _MIN_CLUSTERS
+        n_parts = np.sum(np.bincount(np.cumsum(is_gap), counts * ~is_gap) >= _MIN_MASS_ROWS)
+        if n_parts < _MIN_CLUSTERS:
+            return codec
+        sizes = range(n_parts, 2 * n_parts + 1)
+        mixtures = (GaussianMixture(size, random_state=0).fit(scaled) for size in sizes)
+        best = min(mixtures, key=lambda mixture: mixture.bic(scaled))
+        as_one = norm.logpdf(codec.warp.forward(sample)) + codec.warp.log_slope(sample)
+        if -best.bic(scaled) / len(sample) / 2 - np.log(unit) < as_one.mean() + _MIN_CLUSTER_GAIN:
+            return codec
+        order = np.argsort(means := best.means_.ravel())
+        centers, widths = sample.min() + unit * means, unit * np.sqrt(best.covariances_.ravel())
+        line = Warp.asinh(0, N_SAMPLED_ROWS, 0, 1 / N_SAMPLED_ROWS)
+        return cls(**vars(codec) | {"warp": line}, centers=centers[order], widths=widths[order])
+
+    def _offsets(self, numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return each number's cluster, and its offset from that one's center."""
+        own = np.searchsorted(self.centers[:-1] / 2 + self.centers[1:] / 2, numbers)
+        return own, (numbers - self.centers[own]) / self.widths[own]
+
+    def blocks(self) -> list[Block]:
+        return [*super().blocks(), SoftmaxBlock.of_one_unit(len(self.centers))]
+
+    def with_completed(self, warped: np.ndarray) -> Self:
+        return self
+
+    def encode(self, numbers: np.ndarray, rng: np.random.Generator | None) -> list[np.ndarray]:
+        spread = 0.0 if rng is None else (rng.random(len(numbers)) - 0.5) * self.resolution
+        own, offsets = self._offsets(numbers + spread)
+        return [self.warp.forward(offsets), np.where(np.isnan(numbers), np.nan, own)]
+
+    def log_jacobian(self, numbers: np.ndarray) -> np.ndarray:
+        own, offsets = self._offsets(numbers)
+        return np.nan_to_num(self.warp.log_slope(offsets) - np.log(self.widths[own]))
+
+    def _mean(self, marginals: list[Any]) -> np.ndarray:
+        offsets = self.warp.backward(marginals[0].means).mean(axis=1, keepdims=True)
+        means = (marginals[1].probabilities * (self.centers + self.widths * offsets)).sum(axis=1)
+        return np.clip(means, *self.limits)
+
+    def decode(self, cells: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        own = cells[:, 1].astype(int)
+        numbers = self.centers[own] + self.widths[own] * self.warp.backward(cells[:, 0])
+        return self.rounded(np.clip(numbers, *self.limits))
+
+    def anchored(self, numbers: np.ndarray) -> np.ndarray:
+        own, offsets = self._offsets(numbers)
+        inside = self.centers[own] + self.widths[own] * np.sign(offsets) * _NODES[-1]
+        return np.where(np.abs(offsets) > _NODES[-1], inside, numbers)

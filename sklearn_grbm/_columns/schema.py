@@ -42,7 +42,11 @@ def requested_types(column_types: Any, names: list[Any]) -> dict[int, str]:
     named = column_types.items() if isinstance(column_types, Mapping) else ()
     for key, kind in named:
         if kind != DERIVED:  # It is only reported, but one model's types may be given to another.
-            check_value(f"column_types[{key!r}]", kind, tuple(sorted(kinds(Codec))))
+            check_value(
+                f"column_types[{key!r}]",
+                kind,
+                tuple(x for x in sorted(kinds(Codec)) if "/" not in x),
+            )
     return {position_of(key, names, "column_types"): kind for key, kind in named}
 
 
@@ -144,7 +148,9 @@ class Schema(Columns):
     def kinds(self) -> list[str]:
         """Each column's, as ``column_types_`` has it."""
         derived = {rule.child for rule in self.rules}
-        return [DERIVED if at in derived else codec.kind for at, codec in enumerate(self.codecs)]
+        return [
+            DERIVED if at in derived else codec.column_type for at, codec in enumerate(self.codecs)
+        ]
 
     @property
     def empty_columns(self) -> list[int]:
@@ -311,7 +317,7 @@ class Schema(Columns):
             if isinstance(codec, DateCodec):
                 codec = codec.styled_as(table.column(position))
             values = codec.write(coded)
-            if type(codec) is NumberCodec and table.holds_integers(position):
+            if codec.column_type == NumberCodec.kind and table.holds_integers(position):
                 values = np.rint(values)
             fills[position] = missing[:, position], values
         if unfilled:

@@ -1,7 +1,7 @@
 """Softmax visible units, for categories."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -17,6 +17,10 @@ class SoftmaxBlock(DiscreteBlock):
     kind = "softmax"
     sizes: np.ndarray
     """The levels (n_units,) of each unit."""
+
+    @classmethod
+    def of_one_unit(cls, n_levels: int) -> Self:
+        return cls(np.zeros(n_levels), np.array([n_levels]))
 
     @property
     def n_levels(self) -> np.ndarray:
