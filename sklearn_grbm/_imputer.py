@@ -12,6 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from ._columns.frames import Table
 from ._columns.schema import Schema
+from ._columns.writing import transformer_output
 from ._estimator.callbacks import CallbackSupportMixin, passing_callbacks_to, reports_to_callbacks
 from ._estimator.migration import from_earlier_imputer
 from ._estimator.parameters import parameter, with_parameters
@@ -20,6 +21,7 @@ from ._mixed import MixedRBM
 from ._validation import BOOLEAN, Instance, check_parameters, draw_seed
 
 _MIXED_RBM = Instance(MixedRBM, "a MixedRBM")
+_INDICATOR = "missingindicator_"
 
 
 @with_parameters
@@ -116,7 +118,7 @@ class RBMImputer(CallbackSupportMixin, OneToOneFeatureMixin, TransformerMixin, B
         if model.random_state is None:
             model.set_params(random_state=0 if self.random_state is None else self.random_state)
         with passing_callbacks_to(model, self):
-            table = Table(X, self.missing_values)
+            table: Any = Table(X, self.missing_values)
             self.estimator_: MixedRBM = model.fit(table, sample_weight=sample_weight)
         self._seed, self._n_draws = draw_seed(self.random_state), 0
         self.indicator_: MissingIndicator | None = None
@@ -150,9 +152,7 @@ class RBMImputer(CallbackSupportMixin, OneToOneFeatureMixin, TransformerMixin, B
             The kept columns' names, and then "missingindicator_" with each marked column's.
         """
         names = super().get_feature_names_out(input_features)
-        return np.append(
-            np.delete(names, self._dropped()), "missingindicator_" + names[self._marked()]
-        )
+        return np.append(np.delete(names, self._dropped()), _INDICATOR + names[self._marked()])
 
     def transform(self, X: Any) -> Any:
         """Fill the missing cells, as :meth:`MixedRBM.impute` does.
@@ -174,12 +174,8 @@ class RBMImputer(CallbackSupportMixin, OneToOneFeatureMixin, TransformerMixin, B
         table = Table(X, self.missing_values)
         read, rows = self.estimator_._imputed(table, self.sample_posterior, rng)
         rows[:, self._schema.empty_columns] = 0
-        marks = {
-            f"missingindicator_{table.layout.names[at]}": np.isnan(read[:, at]).astype(np.int8)
-            for at in self._marked()
-        }
+        filled, is_missing = self.estimator_._write(rows, table, read), np.isnan(read).view(np.int8)
+        marks = {_INDICATOR + str(table.layout.names[n]): is_missing[:, n] for n in self._marked()}
         output = getattr(self, "_sklearn_output_config", {}).get("transform")
         library = output or get_config()["transform_output"]
-        return Table(self.estimator_._write(rows, table, read)).edited(
-            self._dropped(), marks, library
-        )
+        return transformer_output(Table(filled), self._dropped(), marks, library)

@@ -46,21 +46,23 @@ def _ends_in_total(rows: np.ndarray) -> np.ndarray:
 class MixedRBM(BaseRBM):
     """An RBM for a table as it is read: numbers, text and missing cells.
 
-    X may be a pandas or polars data frame, or an array. NaN, None, ``pd.NA``, nulls and masked
-    cells are missing, and are integrated out in every method.
+    X may be a pandas, polars or Arrow table, or an array. NaN, None, ``pd.NA``, nulls, masked cells
+    and text such as "?" or "n/a" are missing, and are integrated out in every method.
 
-    Each categorical column is a softmax unit. The continuous columns are warped towards normal
-    ones, and then form a block of Gaussian units with a full noise covariance and heavy tails. A
-    number that many rows share exactly, such as 0, gets a mass of its own.
+    Each categorical or ordinal column is a softmax unit. Numbers and dates are warped towards
+    normal ones, and then form a block of Gaussian units with a full noise covariance and heavy
+    tails. A number that many rows share exactly, such as 0, gets a mass of its own.
 
     Parameters
     ----------
     n_components : int, default=64
         The number of hidden units.
     column_types : "auto" or dict, default="auto"
-        Maps names or positions of columns to ``"categorical"`` or ``"continuous"``. Of the other
-        columns, those with text, booleans, a categorical type or at most 10 different numbers are
-        categorical. A categorical column may have up to 1,000 levels.
+        Maps names or positions of columns to ``"categorical"``, ``"ordinal"``, ``"continuous"``,
+        ``"datetime"`` or ``"ignore"``. Of the other columns, numbers are ordinal if they repeat up
+        to 10 values, and else continuous. Dates, times, durations and ISO 8601 text are datetime,
+        and an ordered categorical is ordinal. Text that looks like IDs or prose is ignored. The
+        rest are categorical, with one level for all spellings; a named column is taken literally.
     n_scales : int, default=7
         Each row's warped numbers are multiplied by one of this many random scales.
     sampler : {"auto", "cd", "pcd", "pt", "collapsed", "exact"}, default="auto"
@@ -73,11 +75,12 @@ class MixedRBM(BaseRBM):
     Attributes
     ----------
     column_types_ : dict
-        ``"categorical"`` or ``"continuous"``, for each column. The keys of this and the next two
-        are a data frame's column names, or an array's positions. A stream's first chunk fixes them.
+        Each column's type, or ``"derived"`` if others determine it in every training row and no
+        type is named. Filled and drawn rows keep such a rule. The keys of this and the next two
+        are a data frame's column names, or an array's positions.
     categories_ : dict of ndarray
-        The levels of each categorical column: those that its type declares, or else its values in
-        rising order. Any other value has a probability of one in a million.
+        The levels of each categorical or ordinal column, in their declared or rising order. Text
+        that a stream brings later comes last. Other values have a probability of one in a million.
     point_masses_ : dict of ndarray
         The values of each continuous column that count as a mass, and not by their density.
     {attributes}
@@ -156,10 +159,7 @@ class MixedRBM(BaseRBM):
         self, rows: Matrix, weights: np.ndarray | None, is_stream: bool
     ) -> tuple[Matrix, np.ndarray | None]:
         if len(totals := np.intersect1d(_ends_in_total(rows), self._continuous_columns())):
-            raise ValueError(
-                f"The last row of X is the total of the others, in column(s) {named(self, totals)}. "
-                "Drop that row."
-            )
+            raise ValueError(f"The last row of X holds totals, in {named(self, totals)}. Drop it.")
         if not (has_cell := ~np.isnan(rows).all(axis=1)).all() and has_cell.any():
             weights = has_cell * (1.0 if weights is None else weights)
         rows[far_cells(self, rows, weights, None, self._continuous_columns())] = np.nan
@@ -226,15 +226,15 @@ class MixedRBM(BaseRBM):
 
     @uses_device
     def predict_proba(self, X: Any, column: Hashable = None) -> np.ndarray:
-        """Compute the probabilities of a categorical column's levels, given the other cells.
+        """Compute the probabilities of a column's levels, given the other cells.
 
         Parameters
         ----------
         X : data frame or array-like of shape (n_samples, n_features)
             The rows. Their own ``column`` is ignored, and may be absent.
         column : str, int or None, default=None
-            Its name or position. None takes each categorical column in turn, and puts the results
-            side by side.
+            Its name or position. None takes each column of ``categories_`` in turn, and puts the
+            results side by side.
 
         Returns
         -------

@@ -167,7 +167,7 @@ class OrdinalCodec(CategoryCodec):
     def of(cls, column: Column, *, is_literal: bool = False) -> Self:
         if column.is_ordered:
             return super().of(column, is_literal=is_literal)
-        if (numbers := as_numbers(column)) is None and column.values.dtype != bool:
+        if (numbers := as_numbers(column)) is None and column.values.dtype == object:
             raise ValueError(
                 f"Column {column.name!r} has no known order. Give it an ordered type, such as "
                 "pandas.Categorical(values, levels, ordered=True) or polars.Enum(levels)."

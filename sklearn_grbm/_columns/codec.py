@@ -127,7 +127,7 @@ class Codec(ABC):
 
     @property
     def extent(self) -> float:
-        """The range of the training rows' quantities."""
+        """The range of the training rows' quantities. NaN if those are yet to be seen."""
         return 0.0
 
     def read(self, column: Column) -> np.ndarray:

@@ -15,7 +15,7 @@ from .numbers import NumberCodec, on_grid
 from .text import markers_in
 
 _EPOCH = dt.datetime.fromtimestamp(0, dt.UTC).replace(tzinfo=None)
-_SECONDS = {unit: np.timedelta64(1, unit) / np.timedelta64(1, "s") for unit in "hDW"}
+_SECONDS = {unit: float(np.ones((), f"m8[{unit}]") / np.timedelta64(1, "s")) for unit in "hDW"}
 _CYCLES = {"hour": ("h", "D"), "weekday": ("D", "W")}
 PARTS = _CYCLES | {"day": ("D", "M"), "month": ("M", "Y")}
 """The parts of a date. Each counts the first of two NumPy units within the second."""
@@ -159,7 +159,7 @@ class DateCodec(NumberCodec):
     def _used_cycles(self) -> list[tuple[str, CategoryCodec, float, float]]:
         """Return each one's name, codec, unit and period. The last two are in seconds."""
         pairs = zip(_CYCLES.items(), self.cycles, strict=False)
-        return [(x, c, *(_SECONDS[u] for u in units)) for (x, units), c in pairs if len(c.levels)]
+        return [(x, c, _SECONDS[a], _SECONDS[b]) for (x, (a, b)), c in pairs if len(c.levels)]
 
     def _coded_part(self, numbers: np.ndarray, part: str, codec: CategoryCodec) -> np.ndarray:
         values = date_part(np.where(np.isin(numbers, self.masses), np.nan, numbers), part)

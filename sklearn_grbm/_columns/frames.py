@@ -1,8 +1,6 @@
-"""Reading a data frame or an array column by column, and writing one of the same kind."""
+"""Reading a data frame or an array column by column."""
 
-import re
-from collections.abc import Hashable, Iterator
-from contextlib import suppress
+from collections.abc import Hashable
 from decimal import Decimal
 from importlib import import_module
 from itertools import compress
@@ -92,10 +90,6 @@ class Column(NamedTuple):
             )
         return numbers
 
-    def numbers(self, remedy: str) -> np.ndarray:
-        """Return the rows' numbers (n_rows,), with NaN where one is missing."""
-        return self.per_row(self.distinct_numbers(remedy))
-
 
 class Layout(NamedTuple):
     """What it takes to write a table like one that was read."""
@@ -109,6 +103,10 @@ class Layout(NamedTuple):
     @property
     def module(self) -> ModuleType:
         return nw.Implementation(self.library).to_native_namespace()
+
+    @property
+    def array_type(self) -> np.dtype:
+        return np.dtype(self.dtypes[0])
 
     @property
     def is_pandas(self) -> bool:
@@ -182,17 +180,15 @@ def _read_series(series: nw.Series[Any]) -> Column:
     dtype, present = series.dtype, series.drop_nulls()
     cells = present.to_numpy() if is_plain(dtype) else np.fromiter(present.to_list(), object)
     column = read_column(series.name, cells, series.is_null().to_numpy().astype(bool))
-    own = getattr(series.to_native(), "dtype", None)
-    levels = getattr(dtype if dtype == nw.Enum else own, "categories", None)
-    is_declared = dtype == nw.Enum or (levels is not None and series.implementation.is_pandas())
+    levels = getattr(own_type(series), "categories", None)
     return column._replace(
-        declared=as_values(list(levels)) if is_declared else None,  # type: ignore[arg-type]
+        declared=None if levels is None else as_values(list(levels)),
         is_categorical=dtype in (nw.Enum, nw.Categorical),
         is_ordered=dtype == nw.Enum,
     )
 
 
-def _own_type(series: nw.Series[Any]) -> Any:
+def own_type(series: nw.Series[Any]) -> Any:
     """Return the type as pandas or Arrow has it, which says more than narwhals's."""
     if series.implementation.is_pandas_like():
         return series.to_native().dtype
@@ -205,7 +201,7 @@ def _plain_type(series: nw.Series[Any]) -> Any:
     It is the bytes of an Arrow type, pandas's name, or narwhals's name followed by its arguments.
     pandas's "object" is followed by the type of the cells.
     """
-    own = _own_type(series)
+    own = own_type(series)
     if series.implementation.is_pyarrow() or hasattr(own, "pyarrow_dtype"):
         field = "", getattr(own, "pyarrow_dtype", own)
         return import_module("pyarrow").schema([field]).serialize().to_pybytes()
@@ -214,24 +210,6 @@ def _plain_type(series: nw.Series[Any]) -> Any:
         return f"object of {type(cells[0]).__name__}" if cells else str(own)
     arguments = [getattr(own, name) for name in _TYPE_ARGUMENTS if hasattr(own, name)]
     return [type(series.dtype).__name__, *arguments] if arguments else type(series.dtype).__name__
-
-
-def _type_for(layout: Layout, position: int, levels: np.ndarray | None) -> Any:
-    """Undo ``_plain_type``, given the levels that the type is to list if it lists any."""
-    plain, listed = layout.dtypes[position], None if levels is None else levels.tolist()
-    if isinstance(plain, bytes):
-        arrow = import_module("pyarrow")
-        own = arrow.ipc.read_schema(arrow.py_buffer(plain)).field(0).type
-        return layout.module.ArrowDtype(own) if layout.is_pandas else own
-    if plain in ("Enum", "Categorical") and layout.is_pandas:
-        return layout.module.CategoricalDtype(listed, ordered=plain == "Enum")
-    if layout.is_pandas:
-        return plain
-    if isinstance(plain, list):
-        return getattr(nw, plain[0])(*plain[1:])
-    if plain == "Enum":
-        return nw.Enum(listed) if listed else nw.String
-    return nw.Float64 if plain == "Decimal" else getattr(nw, plain)()  # Format 2 has no scale.
 
 
 class Table:
@@ -251,7 +229,7 @@ class Table:
         if isinstance(frame, nw.DataFrame):
             if not all(frame.shape):
                 raise ValueError(f"X needs at least one row and one column; got {frame.shape}.")
-            dtypes = [*map(_plain_type, frame.iter_columns())]
+            dtypes = [_plain_type(frame.get_column(name)) for name in frame.columns]
             self.layout = Layout(frame.implementation.value, frame.columns, dtypes)
             return
         if (masked := as_masked(X)) is not None:
@@ -277,129 +255,8 @@ class Table:
             column = read_column(position, self.data[~is_masked, position], is_masked)
         return column if self._marker is None else column.without(column.values == self._marker)
 
-    def columns(self) -> Iterator[Column]:
-        return map(self.column, range(len(self.layout.names)))
-
     def holds_integers(self, position: int) -> bool:
         """Return whether the column's type is one of integers."""
         if not self.layout.library:
             return self.data.dtype.kind in "iu"
         return self.data.get_column(self.layout.names[position]).dtype.is_integer()
-
-    def filled(self, fills: dict[int, tuple[np.ndarray, np.ndarray]]) -> Any:
-        """Return a copy, given by position the rows of some columns and the values to put there.
-
-        The other cells are not converted. A column keeps its type, if that holds the new values.
-        """
-        if not self.layout.library:
-            dtype = _array_type(self.data.dtype, [values for _, values in fills.values()])
-            array = self.data.astype(dtype)
-            for position, (rows, values) in fills.items():
-                array[rows, position] = values
-            return array
-        frame, layout = self.data.clone(), self.layout
-        for position, (rows, values) in fills.items():
-            old = frame.get_column(layout.names[position])
-            is_object = str(dtype := _own_type(old)) == "object"
-            if rows.all() and old.dtype in (nw.String, nw.Unknown):  # Its type says nothing.
-                dtype = dtype if isinstance(values[0], str) and old.dtype == nw.String else None
-            new = _series(layout, position, values, layout.dtypes[position] if is_object else dtype)
-            order = np.where(rows, len(rows) + rows.cumsum() - 1, np.arange(len(rows)))
-            if layout.is_pandas:
-                parts = [old.to_native(), new.to_native()]
-                both = layout.module.concat(parts[1:] * 2 if rows.all() else parts)
-                frame.to_native().isetitem(position, both.iloc[order].set_axis(parts[0].index))
-            else:
-                same = old if _own_type(old) == _own_type(new) else old.cast(new.dtype)
-                frame = frame.with_columns(nw.concat([same.to_frame(), new.to_frame()])[order, 0])
-        return frame.to_native()
-
-    def edited(self, dropped: list[int], added: dict[str, np.ndarray], library: str) -> Any:
-        """Return the table without some columns and with others, in a library or its "default"."""
-        if not self.layout.library:
-            table = np.column_stack([np.delete(self.data, dropped, axis=1), *added.values()])
-            if library == "default" or table.dtype != object:
-                return table
-            columns = {str(position): cells.tolist() for position, cells in enumerate(table.T)}
-        else:
-            frame = self.data.drop([self.layout.names[position] for position in dropped])
-            new = (nw.new_series(*pair, backend=self.layout.module) for pair in added.items())
-            frame = frame.with_columns(*new) if added else frame
-            if library in ("default", self.layout.library):
-                table = frame.to_native()
-                if self.layout.is_pandas and all(
-                    x.is_numeric() and is_plain(x) for x in frame.schema.values()
-                ):
-                    types = {name: getattr(x, "numpy_dtype", x) for name, x in table.dtypes.items()}
-                    return table if table.isna().any(axis=None) else table.astype(types)
-                return table
-            columns = {
-                str(each.name): each.to_numpy() if is_plain(each.dtype) else each.to_list()
-                for each in frame.iter_columns()
-            }
-        # scikit-learn would convert it through one array, of objects.
-        return import_module(library).DataFrame(columns)
-
-
-def _array_type(wanted: np.dtype, columns: list[np.ndarray]) -> np.dtype:
-    """Return ``wanted``, or a wider type if that is needed to hold these columns."""
-    if wanted.kind == "U":
-        return np.result_type(wanted, *(np.array(column.tolist(), str) for column in columns))
-    if wanted.kind in "mM":
-        return wanted
-    if wanted.kind in "OS" or any(column.dtype == object for column in columns):
-        return np.dtype(object)
-    with np.errstate(invalid="ignore"):
-        fits = wanted.kind == "f" or all((c.astype(wanted) == c).all() for c in columns)
-    return wanted if fits else np.dtype(np.float64)
-
-
-def _cells_for(type_name: str, values: np.ndarray) -> list[Any]:
-    """Return values as the Python objects from which a column of this type is made exactly."""
-    cells = values.tolist()
-    if re.fullmatch(r"(object of |large_)?str(ing.*)?", type_name):
-        return [*map(spelled, cells)]
-    if values.dtype.kind == "f" and "decimal" in type_name:
-        scale = re.search(r"(\d+)\)", type_name)
-        return [Decimal(str(round(cell, int(scale[1])) if scale else cell)) for cell in cells]
-    if re.match(r"u?int\d", type_name):
-        if not all(float(cell).is_integer() for cell in cells):
-            raise ValueError("A fraction would be cut off.")
-        return [*map(int, cells)]
-    return cells
-
-
-def _series(layout: Layout, position: int, values: np.ndarray, dtype: Any) -> nw.Series[Any]:
-    """Return values as a series of the given type if that holds them, and else of their own."""
-    name, library, type_name = layout.names[position], layout.module, str(dtype).lower()
-    is_empty = values.dtype.kind == "f" and np.isnan(values).all()
-
-    def made(cells: list[Any], dtype: Any) -> nw.Series[Any]:
-        if layout.is_pandas:
-            own = library.Series(cells, name=name, dtype=object if dtype is not None else None)
-            own = own if dtype is None or type_name.startswith("object") else own.astype(dtype)
-            return nw.from_native(own, series_only=True)
-        if layout.library == "pyarrow":
-            return nw.from_native(library.table({name: library.array(cells, dtype)}))[name]
-        return nw.new_series(name, cells, None if dtype == nw.Unknown else dtype, backend=library)
-
-    levels = getattr(dtype, "categories", None)
-    if is_empty or levels is None or set(values.tolist()) <= set(levels):
-        with suppress(Exception):  # Each library has errors of its own for a value of another type.
-            cells = [None] * len(values) if is_empty else _cells_for(type_name, values)
-            if (series := made(cells, dtype)).null_count() == is_empty * len(values):
-                return series
-    return made([None] * len(values) if is_empty else values.tolist(), None)
-
-
-def new_table(layout: Layout, columns: list[np.ndarray], levels: dict[int, np.ndarray]) -> Any:
-    """Return a table with this layout. ``levels`` has those of categorical columns, by position."""
-    if not layout.library:
-        dtype = _array_type(np.dtype(layout.dtypes[0]), columns)
-        array = np.empty((len(columns[0]), len(columns)), dtype)
-        for position, column in enumerate(columns):
-            array[:, position] = column
-        return array
-    dtypes = [_type_for(layout, at, levels.get(at)) for at in range(len(columns))]
-    first, *others = (_series(layout, at, cells, dtypes[at]) for at, cells in enumerate(columns))
-    return first.to_frame().with_columns(others).to_native()

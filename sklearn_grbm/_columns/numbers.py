@@ -284,7 +284,7 @@ class ClusteredCodec(NumberCodec):
             0
         ]
         is_gap = counts < counts.mean() / _MIN_CLUSTERS
-        n_parts = np.sum(np.bincount(np.cumsum(is_gap), counts * ~is_gap) >= _MIN_MASS_ROWS)
+        n_parts = int(np.sum(np.bincount(np.cumsum(is_gap), counts * ~is_gap) >= _MIN_MASS_ROWS))
         if n_parts < _MIN_CLUSTERS:
             return codec
         sizes = range(n_parts, 2 * n_parts + 1)
@@ -296,7 +296,7 @@ class ClusteredCodec(NumberCodec):
         order = np.argsort(means := best.means_.ravel())
         centers, widths = sample.min() + unit * means, unit * np.sqrt(best.covariances_.ravel())
         line = Warp.asinh(0, N_SAMPLED_ROWS, 0, 1 / N_SAMPLED_ROWS)
-        return cls(**vars(codec) | {"warp": line}, centers=centers[order], widths=widths[order])
+        return replace(cls(**vars(codec)), warp=line, centers=centers[order], widths=widths[order])
 
     def _offsets(self, numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return each number's cluster, and its offset from that one's center."""

@@ -41,7 +41,8 @@ def _lookup(rule: Lookup, rows: np.ndarray, is_ordered: bool, min_nats: float) -
     keys_by_interval = np.bincount(np.append(0, np.cumsum(is_new_value[is_new_key])))
     joins = is_ordered and np.mean(keys_by_interval == 1) <= _MAX_LONE_SHARE
     if joins and not is_closed:  # A threshold cuts through rows. A wide gap only parts clusters.
-        joins = np.median(np.diff(keys)[is_new_value]) * len(keys) <= _MIN_ROWS * np.ptp(keys)
+        widest = min(_MIN_ROWS / len(keys), 1 / MIN_SAMPLED_ROWS) * np.ptp(keys)
+        joins = np.median(np.diff(keys)[is_new_value]) <= widest
     # Each row that follows another of its key or interval might have had another value. A pair
     # must explain more than either parent does, or one would only excuse the other's exceptions.
     follows = np.append(False, ~(is_new_value if joins else is_new_key))
@@ -78,7 +79,7 @@ def _lookups(
     sizes = np.array([len(np.unique(column[~np.isnan(column)])) for column in rows.T])
     repeats = (sizes > 1) & (2 * sizes <= np.sum(~np.isnan(rows), axis=0))
     # Of two columns that determine each other, text is the parent, and otherwise the first.
-    is_number = [codec.has_numbers for codec in codecs]
+    is_number = np.array([codec.has_numbers for codec in codecs])
     parents = [at for at in np.lexsort([is_number, sizes]).tolist() if sizes[at] > 1]
     dates = [at for at in parents if isinstance(c := codecs[at], DateCodec) and c.has_days]
     keys = [([at], part) for at in dates for part in PARTS] + [([at], "") for at in parents]
@@ -103,7 +104,7 @@ def _terms(values: np.ndarray, ranked: np.ndarray, child: int) -> tuple[np.ndarr
     own = own - own.mean(axis=0)
     lengths = np.linalg.norm(own, axis=0)
     # A column that is a sum of closer ones would take a share of their factors.
-    novelty = np.abs(np.linalg.qr(own[:, parents], "r").diagonal())
+    novelty = np.abs(np.diag(np.linalg.qr(own[:, parents], "r")))
     parents = parents[novelty > _PRECISION * lengths[parents]]
     while len(parents) != len(factors):
         inverse = np.linalg.pinv(scaled := own[:, parents] / lengths[parents])

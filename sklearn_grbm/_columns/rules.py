@@ -205,7 +205,7 @@ def kept(
             candidates = _candidates(family, typical())
             spread = np.ptp(candidates[:, columns], axis=0)
             is_number = np.array([codecs[column].has_numbers for column in columns]) & (spread > 0)
-            cases = row_hashes(known[np.ix_(wrong, columns)], np.random.default_rng(0))
+            cases = row_hashes(known[wrong][:, columns], np.random.default_rng(0))
             for alike in (wrong[cases == case] for case in np.unique(cases)):
                 given = np.broadcast_to(known[alike[0]], candidates.shape)
                 trials = _settled(family, given, candidates)

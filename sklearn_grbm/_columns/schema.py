@@ -20,9 +20,10 @@ from . import text
 from .categories import UNSEEN, UNSEEN_MASS, CategoryCodec, OrdinalCodec
 from .codec import Codec, Columns, IgnoredCodec
 from .dates import DateCodec, holds_dates
-from .frames import Column, Layout, Table, new_table, read_column
+from .frames import Column, Layout, Table, read_column
 from .numbers import NumberCodec
 from .rules import Rule
+from .writing import filled_table, new_table
 
 DERIVED = "derived"
 _MIN_UNSEEN = MAX_DISCRETE_VALUES  # Fewer cells may all be new by chance.
@@ -40,19 +41,16 @@ def position_of(key: Hashable, names: list[Any], argument: str) -> int:
 def requested_types(column_types: Any, names: list[Any]) -> dict[int, str]:
     """Return the kinds that the parameter ``column_types`` names, by position."""
     named = column_types.items() if isinstance(column_types, Mapping) else ()
+    known = tuple(kind for kind in sorted(kinds(Codec)) if "/" not in kind)
     for key, kind in named:
         if kind != DERIVED:  # It is only reported, but one model's types may be given to another.
-            check_value(
-                f"column_types[{key!r}]",
-                kind,
-                tuple(x for x in sorted(kinds(Codec)) if "/" not in x),
-            )
+            check_value(f"column_types[{key!r}]", kind, known)
     return {position_of(key, names, "column_types"): kind for key, kind in named}
 
 
 def _codec_for(column: Column, markers: set[str]) -> Codec | str:
     """Return the codec that a column's cells call for, or else say why they are in doubt."""
-    if not column.is_categorical and (numbers := text.as_numbers(column)) and len(numbers.values):
+    if not column.is_categorical and (numbers := text.as_numbers(column)):
         # Levels repeat. Few rows have few values of any kind.
         if len(numbers.values) > min(MAX_DISCRETE_VALUES, numbers.counts().sum() / 2):
             return NumberCodec.of(numbers)
@@ -74,10 +72,8 @@ def _inferred(columns: dict[int, Column]) -> dict[int, Codec]:
     """Choose the codecs of these columns. One error names all that are in doubt."""
     markers = set(text.EMPTY)
     for column in columns.values():  # What marks an empty number marks an empty category too.
-        if (is_marker := text.markers_in(column)).any():
-            numbers = text.as_numbers(column)
-            if numbers and len(numbers.values):
-                markers.update(map(text.folded, column.values[is_marker]))
+        if (is_marker := text.markers_in(column)).any() and text.as_numbers(column):
+            markers.update(map(text.folded, column.values[is_marker]))
     found = {position: _codec_for(column, markers) for position, column in columns.items()}
     if problems := [each for each in found.values() if isinstance(each, str)]:
         remedy = "Or name such a column 'categorical' or 'ignore' in column_types."
@@ -107,7 +103,6 @@ class Schema(Columns):
     """The weighted count of each discrete unit's levels, in the last fit and all streamed since."""
     rules: tuple[Rule, ...] = ()
     """Those that all training rows keep, with parents first."""
-
     tidied: list[int] = field(default_factory=list)
     """The columns in which spellings were merged or markers removed, as no named type would do."""
 
@@ -136,30 +131,20 @@ class Schema(Columns):
                 codecs[position] = kinds(Codec)[kind].of(column)
         codecs |= _inferred(columns)
         schema = cls(table.layout, tuple(codecs[position] for position in sorted(codecs)))
-        tidied = [
-            position
-            for position in sorted(columns.keys() & schema.levels.keys())
-            if schema.levels[position].dtype == object
-            and set(columns[position].values) - set(schema.levels[position])
-        ]
+        texts = [at for at, x in schema.levels.items() if at in columns and x.dtype == object]
+        tidied = [at for at in texts if set(columns[at].values) - set(schema.levels[at])]
         return replace(schema, tidied=tidied)
 
     @property
     def kinds(self) -> list[str]:
         """Each column's, as ``column_types_`` has it."""
         derived = {rule.child for rule in self.rules}
-        return [
-            DERIVED if at in derived else codec.column_type for at, codec in enumerate(self.codecs)
-        ]
+        return [DERIVED if at in derived else x.column_type for at, x in enumerate(self.codecs)]
 
     @property
     def empty_columns(self) -> list[int]:
         """The positions of those that are modelled, but have had no value."""
-        numbers = [
-            at
-            for at, codec in enumerate(self.codecs)
-            if np.isnan(getattr(codec, "limits", 0)).all()
-        ]
+        numbers = [at for at, x in enumerate(self.codecs) if np.isnan(x.extent)]
         return sorted(numbers + [at for at, levels in self.levels.items() if not len(levels)])
 
     def extended(self, table: Table, weights: np.ndarray | None) -> tuple[Self, np.ndarray]:
@@ -168,12 +153,13 @@ class Schema(Columns):
         for position, levels in self.levels.items():
             column = table.column(position).with_weight(weights)
             if not len(levels) and len(column.values):
-                kind = _inferred({0: column})[0].kind
-                if kind not in (CategoryCodec.kind, OrdinalCodec.kind):
+                found = _inferred({0: column})[0]
+                if isinstance(found, NumberCodec):
                     raise ValueError(
-                        f"Column {column.name!r} was empty in the first rows, which fixed its "
-                        f"type. Name it {kind!r} in column_types, and start with rows that have values."
+                        f"Column {column.name!r} was empty in the first rows. Name it "
+                        f"{found.column_type!r} in column_types, and start with fuller rows."
                     )
+                codecs[position] = codecs[position] if found.blocks() else found
             codecs[position] = codecs[position].extended(column)
         if all(new is old for new, old in zip(codecs, self.codecs, strict=True)):
             return self, np.zeros(len(self.layer.bias), bool)
@@ -325,7 +311,7 @@ class Schema(Columns):
                 f"The training rows had no value in column(s) {self._named(unfilled)}, so their "
                 "missing cells stay missing. Drop them, or fit to rows that have values there."
             )
-        return table.filled(fills)
+        return filled_table(table, fills)
 
     def _named(self, positions: Iterable[int]) -> str:
         return listed([self.layout.names[position] for position in positions])

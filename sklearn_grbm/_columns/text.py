@@ -48,7 +48,7 @@ def as_numbers(column: Column) -> Column | None:
     """Return the column as numbers if it is those and markers. Leading zeros make a code."""
     column = column.without(markers_in(column)) if column.values.dtype == object else column
     if column.values.dtype != object:
-        return column if column.values.dtype != bool else None
+        return column if column.values.dtype != bool and len(column.values) else None
     texts = [*map(folded, column.values)]
     if any(parsed(text) is None or re.match(r"0\d|.*_", text) for text in texts):
         return None

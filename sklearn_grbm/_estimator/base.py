@@ -385,8 +385,8 @@ class BaseRBM(Parameters, Transformer, ABC):
         -------
         ndarray or data frame of shape (n_samples, n_features)
             A copy of X with the missing cells filled. ``MixedRBM`` keeps X's names, index and
-            types, and fills numbers within about their column's range in training. It does not fill
-            a column that was empty then, and warns.
+            types. It does not fill an ignored column, or, with a warning, one that was empty in
+            training.
         """
         read, rows = self._imputed(X, draw, random_state)
         return self._write(rows, X, read)

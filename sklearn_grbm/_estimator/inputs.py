@@ -102,7 +102,8 @@ def check_rows(
     options = {"accept_sparse": "csr", "ensure_all_finite": False, "ensure_min_samples": min_rows}
     if _holds_more_than_numbers(X := masked_as_nan(X)):
         table = checked_table(estimator, X, reset=reset)
-        numbers = np.column_stack([column.numbers(_TEXT_REMEDY) for column in table.columns()])
+        columns = map(table.column, range(len(table.layout.names)))
+        numbers = np.column_stack([x.per_row(x.distinct_numbers(_TEXT_REMEDY)) for x in columns])
         rows = check_array(numbers, **options)
     else:
         rows = validate_data(estimator, X, reset=reset, dtype="numeric", **options)

@@ -143,7 +143,7 @@ def from_format_2(state: State) -> State:
 
 def from_earlier_imputer(state: State) -> State:
     """Complete the state of an ``RBMImputer``. One of format 2 keeps all its columns."""
-    added = {"missing_values": np.nan, "add_indicator": False, "keep_empty_features": True}
+    added: State = {"missing_values": np.nan, "add_indicator": False, "keep_empty_features": True}
     if "estimator_" in state:
         added |= {"indicator_": None, "_seed": state["estimator_"]._state.seed, "_n_draws": 0}
     return added | state

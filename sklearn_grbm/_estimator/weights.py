@@ -97,8 +97,8 @@ def with_rare_cells_boosted(rows: np.ndarray, weights: np.ndarray | None) -> np.
     for has_it in is_seen.T[boosted]:
         share = tree.fit(ranks, has_it, weights).predict_proba(ranks)[:, -1]
         raised = np.clip(_MAX_BOOST * share, 0, np.maximum(share, _BOOSTED_SHARE))
-        odds = np.where(has_it, [raised, share], [1 - raised, 1 - share])
-        factors += np.divide(*odds, out=np.ones(len(rows)), where=odds[1] > 0)
+        wanted, found = np.where(has_it, [raised, share], [1 - raised, 1 - share])
+        factors += np.divide(wanted, found, out=np.ones(len(rows)), where=found > 0)
     return weights * factors / len(boosted)
 
 

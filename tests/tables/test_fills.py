@@ -5,7 +5,9 @@ import pandas as pd
 import pytest
 from helpers import mixed_table, quick, with_holes
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.spatial.distance import cdist
 from scipy.special import expit
+from sklearn.metrics import r2_score
 
 from sklearn_grbm import MixedRBM
 
@@ -24,7 +26,7 @@ def filled(rbm, name, **cells):
 def test_an_unseen_number_of_an_ordinal_column_acts_as_its_neighbours():
     rng = np.random.default_rng(0)
     rooms = rng.choice([1, 2, 3, 4, 5, 6, 7, 9, 10], N_ROWS)
-    rbm = fitted(pd.DataFrame({"rooms": rooms, "price": rng.normal(100 * rooms, 30)}), 16, 300)
+    rbm = fitted(pd.DataFrame({"rooms": rooms, "price": rng.normal(100 * rooms, 30)}), 32, 300)
     assert rbm.column_types_["rooms"] == "ordinal" and 8 not in rbm.categories_["rooms"]
     assert_allclose(filled(rbm, "price", rooms=[7, 8, 8.5, 12]), [700, 800, 850, 1200], rtol=0.06)
     drawn = rbm.sample(300, 0, given={"rooms": 8})
@@ -74,6 +76,46 @@ def test_a_code_for_missing_numbers_is_named_and_trained_as_missing():
         rbm = fitted(X.assign(weight=X.weight.mask(X.index == 7, -99999)), max_iter=3)
     expected = fitted(X.assign(weight=X.weight.mask(X.index == 7)), max_iter=3)
     assert_array_equal(rbm.transform(X), expected.transform(X))
+
+
+def test_rows_that_lack_a_column_do_not_drown_those_that_have_it():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(3500, 5)) + 2 * rng.normal(size=(3500, 1))
+    y = x[:, 0] - x[:, 1] + rng.normal(size=3500) / 4
+    rbm = fitted(np.c_[x, np.where(np.arange(3500) < 90, y, np.nan)][:3000], max_iter=50)
+    fills = rbm.impute(np.c_[x, y * np.nan][3000:])[:, -1]
+    assert r2_score(y[3000:], fills) > 0.85
+
+
+def test_a_column_that_only_one_group_has_leaves_the_groups_shares():
+    x = np.random.default_rng(0).normal(size=(2000, 2))
+    X = np.c_[x[:, 0], np.where((x[:, 0] > 1) & (np.arange(2000) % 3 == 0), x[:, 1], np.nan)]
+    drawn = fitted(X, 4, 30).sample(4000, 0)
+    assert np.mean(drawn[:, 0] > 1) == pytest.approx(np.mean(x[:, 0] > 1), abs=0.03)
+
+
+def test_tight_clusters_are_drawn_and_have_a_density():
+    rng = np.random.default_rng(0)
+    towns = rng.random((12, 2)) * [5, 10]
+    X = rng.normal(rng.choice(towns, 1500), 0.05)
+    rbm = fitted(X, 32, 150)
+    assert np.mean(cdist(rbm.sample(1000, 0), towns).min(axis=1) < 0.2) > 0.8
+    assert np.median(np.abs(rbm.impute(X[:100] * [np.nan, 1]) - X[:100])[:, 0]) < 0.2
+    line, step = np.linspace(-1, 11, 5000, retstep=True)
+    densities = np.exp(fitted(X[:, 1:], 3, 10).score_samples(line[:, None]))
+    assert 0.95 < densities.sum() * step < 1.001  # A cluster's tails end where the next begins.
+
+
+def test_neighbouring_levels_learn_from_each_other():
+    rng = np.random.default_rng(0)
+    ratings = np.digitize(
+        rng.normal(rng.normal(size=(1300, 1)), 1, (1300, 8)), np.arange(-3, 4) / 2
+    )
+    ordinal, unordered = (
+        fitted(ratings[:300], max_iter=300, column_types=dict.fromkeys(range(8), kind))
+        for kind in ("ordinal", "categorical")
+    )
+    assert ordinal.score(ratings[300:]) > unordered.score(ratings[300:]) + 0.2
 
 
 @pytest.fixture(scope="module")

@@ -195,7 +195,8 @@ def check_round_trip(names, library, seed, missing_share):
         columns[name] = pa.array(cells, dtype)
     X = LIBRARIES[library](pa.table(columns))
     rbm = fitted(X, column_types={"ignored": "ignore"} if "ignored" in names else "auto")
-    assert b"secret" not in (saved := pickle.dumps(rbm))
+    saved = pickle.dumps(rbm)
+    assert b"secret" not in saved
 
     def parts(table):
         is_pandas = isinstance(table, pd.DataFrame)
@@ -242,3 +243,14 @@ def test_a_frame_keeps_its_attrs_and_the_names_of_its_axes(clean):
 def test_a_column_of_integers_becomes_text_if_its_fill_is_text():
     rbm = fitted(pl.DataFrame({"children": ["1", "2", "3+", "3+"] * 9}))
     assert rbm.impute(pl.DataFrame({"children": [1, None]}))["children"].to_list() == ["1", "3+"]
+
+
+def test_a_table_that_was_read_wrongly_is_refused():
+    with pytest.raises(ValueError, match=r"whole header.*separator"):
+        fitted(pd.read_csv(io.StringIO(TABLE.to_csv(sep=";"))))
+    with pytest.raises(ValueError, match=r"last row of X holds totals, in 'weight', 'age'"):
+        fitted(pd.concat([TABLE, TABLE[["weight", "age"]].sum().to_frame().T]))
+
+
+def test_empty_rows_change_nothing(clean):
+    assert_array_equal(fitted(HOLED.reindex(range(130))).transform(HOLED), clean.transform(HOLED))
