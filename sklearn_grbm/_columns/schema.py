@@ -303,8 +303,12 @@ class Schema(Columns):
             if isinstance(codec, DateCodec):
                 codec = codec.styled_as(table.column(position))
             values = codec.write(coded)
-            if codec.column_type == NumberCodec.kind and table.holds_integers(position):
-                values = np.rint(values)
+            if (
+                isinstance(codec, NumberCodec)
+                and values is coded
+                and table.holds_integers(position)
+            ):
+                values = np.where(coded % 1, codec.nearest_listed(coded), coded).round()
             fills[position] = missing[:, position], values
         if unfilled:
             warn(

@@ -103,7 +103,8 @@ def test_the_new_units_work_inside_a_table_with_missing_cells(page, n_hidden, to
             "ink": 3 * is_dark + rng.normal(size=600),
         }
     )
-    rbm = quick(MixedRBM, n_hidden, max_iter=100, column_types={"pixel": "count"})
+    types = {"pixel": "count", "shade": "categorical"}  # No count here has both shades.
+    rbm = quick(MixedRBM, n_hidden, max_iter=100, column_types=types)
     rbm.fit(with_holes(table))
     assert rbm.column_types_ == {"pixel": "count", "shade": "categorical", "ink": "continuous"}
     row = pd.DataFrame({"pixel": [np.nan], "shade": "dark", "ink": 2.5})

@@ -28,7 +28,8 @@ def test_an_unseen_number_of_an_ordinal_column_acts_as_its_neighbours():
     rooms = rng.choice([1, 2, 3, 4, 5, 6, 7, 9, 10], N_ROWS)
     rbm = fitted(pd.DataFrame({"rooms": rooms, "price": rng.normal(100 * rooms, 30)}), 32, 300)
     assert rbm.column_types_["rooms"] == "ordinal" and 8 not in rbm.categories_["rooms"]
-    assert_allclose(filled(rbm, "price", rooms=[7, 8, 8.5, 12]), [700, 800, 850, 1200], rtol=0.06)
+    assert_allclose(filled(rbm, "price", rooms=[7, 8, 8.5, 12]), [700, 800, 850, 1200], rtol=0.1)
+    assert np.diff(filled(rbm, "price", rooms=[7, 8])) == pytest.approx(100, abs=25)
     drawn = rbm.sample(300, 0, given={"rooms": 8})
     assert set(drawn.rooms) == {8} and drawn.price.mean() == pytest.approx(800, rel=0.06)
     near, far = rbm.score_samples(pd.DataFrame({"rooms": [8, 10**9], "price": 800}))

@@ -52,7 +52,8 @@ FORMS = {
 
 @pytest.mark.parametrize("name", FORMS)
 def test_every_form_of_a_table_gives_the_same_model_and_comes_back_in_kind(name):
-    rbm, expected = fitted(X := FORMS[name]), fitted(HOLED)
+    types = {0: "categorical"} if name == "polars enum" else "auto"  # An Enum has an order.
+    rbm, expected = fitted(X := FORMS[name], column_types=types), fitted(HOLED)
     assert_allclose(rbm.score_samples(X), expected.score_samples(HOLED))
     filled, drawn = rbm.impute(X), rbm.sample(4, 0)
     assert_array_equal(np.array(filled)[:, [0, 4]], expected.impute(HOLED)[["kind", "member"]])
