@@ -14,6 +14,7 @@ import pandas as pd
 from scipy.special import expit
 from sklearn.cluster import KMeans
 from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.metrics import r2_score
 from sklearn.preprocessing import scale
 
 from sklearn_grbm import BernoulliRBMInductive, GaussianBinaryRBM, MixedRBM
@@ -40,6 +41,11 @@ def table(name: str, folder: Path) -> Data:
     rows = pd.read_csv(folder / "tables" / f"{name}.csv.gz", na_values=" ")
     rows = rows.sample(frac=1, random_state=0)[:MAX_ROWS]
     return rows, rows.pop(TARGETS[name]).to_numpy(float if name in REGRESSIONS else str)
+
+
+def whole_table(name: str, folder: Path) -> Data:
+    rows = pd.read_csv(folder / "tables" / f"{name}.csv.gz")
+    return rows.sample(frac=1, random_state=0)[:MAX_ROWS], None
 
 
 def dequantized(X: np.ndarray) -> np.ndarray:
@@ -90,6 +96,13 @@ def blobs(folder: Path, is_binary: bool = False) -> Data:
     return 12 * rng.normal(size=(5, 8))[labels] + rng.normal(size=(1500, 8)), None
 
 
+def ratings(folder: Path) -> Data:
+    """Answers from 1 to 7 to twelve questions on three traits."""
+    rng = np.random.default_rng(7)
+    traits = rng.normal(size=(1500, 3)) @ rng.normal(size=(3, 12))
+    return np.clip(rng.normal(4 + traits).round(), 1, 7), None
+
+
 def populations(folder: Path) -> Data:
     """Wide rows of bits, each a blend of four broad populations."""
     rng = np.random.default_rng(7)
@@ -113,6 +126,8 @@ class Task(NamedTuple):
     """Whether to measure the shares of five k-means clusters in drawn rows."""
     n_copies: int = 1
     """If above 1, the model learns from so many copies of 100 training rows."""
+    rare_column: str | None = None
+    """A column that only 100 training rows have. The R squared of its fills stands for features."""
 
 
 Gaussian, Binary = GaussianBinaryRBM, BernoulliRBMInductive
@@ -146,6 +161,11 @@ TASKS = {
     "auto_mpg table": Task(MixedRBM, partial(table, "auto_mpg"), has_modes=True),
     "soybean table": Task(MixedRBM, partial(table, "soybean"), has_modes=True),
     "vehicle table": Task(MixedRBM, partial(table, "vehicle")),
+    "ratings": Task(MixedRBM, ratings),
+    "titanic table": Task(MixedRBM, partial(whole_table, "titanic")),
+    "blobs table": Task(MixedRBM, blobs, has_modes=True),
+    "diamonds, 100 prices": Task(MixedRBM, partial(whole_table, "diamonds"), rare_column="price"),
+    "magic, 100 sizes": Task(MixedRBM, partial(whole_table, "magic"), rare_column="size"),
 }
 
 
@@ -166,6 +186,8 @@ def measure(task: Task, folder: Path, seed: int) -> list[float]:
     n_train = 2 * len(X) // 3
     train, test = X[:n_train], X[n_train:]
     rbm = task.estimator(random_state=seed, **task.params or {})
+    if name := task.rare_column:
+        train = train.assign(**{name: train[name].where(np.arange(n_train) < 100)})
     start = time.process_time()
     rbm.fit(train if task.n_copies == 1 else np.tile(train[:100], (task.n_copies, 1)))
     seconds, features = time.process_time() - start, np.nan
@@ -173,6 +195,8 @@ def measure(task: Task, folder: Path, seed: int) -> list[float]:
         linear = Ridge() if y.dtype.kind == "f" else LogisticRegression(max_iter=300)
         linear.fit(rbm.transform(train), y[:n_train])
         features = 100 * linear.score(rbm.transform(test), y[n_train:])
+    if name:
+        features = 100 * r2_score(test[name], rbm.impute(test.assign(**{name: np.nan}))[name])
     return [
         rbm.score(test),
         features,

@@ -82,6 +82,13 @@ CASES = {
         ["auto_mpg table", "vehicle table"],
         names={"_training.table_set.refined_warps": lambda warps, *_: warps},
     ),
+    "smooth levels": Case(["ratings", "titanic table"], {"parametrization": always("centered")}),
+    "boosted rows": Case(
+        ["diamonds, 100 prices", "magic, 100 sizes"], names={"_estimator.weights._BOOSTED_SHARE": 0}
+    ),
+    "clustered numbers": Case(
+        ["blobs table", "telco_churn table"], names={"_columns.numbers._MIN_CLUSTER_GAIN": np.inf}
+    ),
 }
 
 

@@ -5,6 +5,7 @@
 FOLDER has a folder ``tables`` of NAME.csv.gz files. Times are CPU time, on one thread.
 """
 
+import time
 import tracemalloc
 from collections.abc import Iterator
 from pathlib import Path
@@ -164,6 +165,7 @@ def whole_tables(folder: Path) -> None:
         "Table", "Log-loss", "Boosting", "Features", "One-hot", "Share error", "AUC", "Copula"
     )
     for name, table in read(folder):
+        table = peers.dates_as_numbers(table)  # The other tools take no dates.
         (train, test), cells = split(table), [""] * 4
         rbm = model().fit(train)
         if target := TARGETS[name]:
@@ -212,23 +214,45 @@ def _accuracies(train: pd.DataFrame, test: pd.DataFrame, target: str) -> list[st
     return results
 
 
+def generated(n_rows: int = 2000, n_columns: int = 10, n_levels: int = 20) -> pd.DataFrame:
+    """Related numbers and categories in equal parts, with a tenth of their cells empty."""
+    rng = np.random.default_rng(0)
+    values = rng.normal(size=(n_rows, 3)) @ rng.normal(size=(3, n_columns))
+    table = pd.DataFrame(rng.normal(values)).add_prefix("x")
+    for name in table.columns[::2]:
+        table[name] = "level " + pd.qcut(table[name], n_levels, labels=False).astype(str)
+    return table.mask(rng.random(table.shape) < 0.1)
+
+
+def _costs(table: pd.DataFrame) -> np.ndarray:
+    """The seconds of a default fit and of each method, and the peak MB of a short fit and fill."""
+    rbm, fitting = timed(model().fit, table)
+    calls = rbm.score, rbm.impute, lambda X: rbm.predict_proba(X, 0), lambda X: rbm.sample(len(X))
+    seconds = [timed(call, table)[1] for call in calls]
+    tracemalloc.start()
+    model().set_params(max_iter=1, balance_modes=False).fit(table).impute(table)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return np.array([fitting, *seconds, peak / 1e6])
+
+
 def scale(folder: Path) -> None:
-    """Time and memory of the default fit, and of a fixed number of epochs, as the rows grow."""
-    print_row("Rows", "Default fit, s", "3 epochs, s", "transform, s", "Peak memory of a fit, MB")
-    for _, table in read(folder, "adult_census"):
-        model().set_params(max_iter=1).fit(table[:500]).transform(table[:500])  # Compiles.
-        for n_copies in 1, 10:
-            rows, short = (
-                pd.concat([table] * n_copies),
-                model().set_params(max_iter=3, balance_modes=False),
-            )
-            rbm, default = timed(model().fit, rows)
-            seconds = default, timed(short.fit, rows)[1], timed(rbm.transform, rows)[1]
-            tracemalloc.start()
-            short.set_params(max_iter=1).fit(rows)
-            peak = tracemalloc.get_traced_memory()[1]
-            tracemalloc.stop()
-            print_row(len(rows), *(f"{each:.1f}" for each in seconds), f"{peak / 1e6:.0f}")
+    """What ten times the rows, columns or levels cost, and how soon too much is refused."""
+    print_row("Table", "fit", "score", "impute", "predict_proba", "sample", "Memory")
+    _costs(generated(200))  # Compiles.
+    print_row("Seconds and MB", *(base := _costs(generated())).round(1))
+    for size in {"n_rows": 20_000}, {"n_columns": 100}, {"n_levels": 200}:
+        print_row(size, *(_costs(generated(**size)) / base).round(1))
+    large, small = generated(1_000_000), model().set_params(max_iter=1).fit(generated())
+    for name, call in {
+        "n_components=10**9": lambda: MixedRBM(10**9).fit(large),
+        "n_samples=10**12": lambda: small.sample(10**12),
+    }.items():
+        start = time.process_time()
+        try:
+            call()
+        except ValueError:
+            print(f"{name} is refused after {time.process_time() - start:.3f} s")
 
 
 if __name__ == "__main__":

@@ -87,7 +87,7 @@ class SmoothLevels(Centered):
         for size, units in groupby(sorted(context.ordered_units, key=len), len):
             ranks = np.linspace(0, 1, size)
             shared = np.exp(-2 * (ranks[:, None] - ranks) ** 2)
-            covariance = shared / shared.sum(axis=1).mean() + _OWN_VARIANCE * np.eye(size)
+            covariance = shared + _OWN_VARIANCE * np.eye(size)
             self._groups.append([*map(self.backend.from_numpy, (np.array([*units]), covariance))])
         self._smooth(self.correction.left[0][:, None])
 
