@@ -139,14 +139,14 @@ class MixedRBM(BaseRBM):
         if is_new:
             state.columns = Schema.of(table, self.column_types, weights, is_stream)
         names, codecs = self._columns.layout.names, self._columns.codecs
-        for position, kind in requested_types(self.column_types, names).items():
+        for position, kind in (types := requested_types(self.column_types, names)).items():
             if kind not in (codecs[position].column_type, DERIVED):
                 raise ValueError(
                     f"column_types makes column {names[position]!r} {kind}, but in the fitted "
                     f"model it is {codecs[position].column_type}. {RETRAIN}"
                 )
         if state.training:
-            state.columns, is_added = self._columns.extended(table, weights)
+            state.columns, is_added = self._columns.extended(table, weights, types)
             if is_added.any():
                 rbm = with_new_levels(state.training.rbm, self._columns, is_added)
                 state.training = state.training.restarted(rbm)
@@ -171,9 +171,9 @@ class MixedRBM(BaseRBM):
             types = requested_types(self.column_types, schema.layout.names)
             fixed = {position for position, kind in types.items() if kind != DERIVED}
             schema = replace(schema, rules=tuple(found_rules(schema.codecs, rows, fixed)))
-            for position in types.keys() - fixed - {rule.child for rule in schema.rules}:
+            if free := sorted(types.keys() - fixed - {rule.child for rule in schema.rules}):
                 raise ValueError(
-                    f"No columns determine {schema.layout.names[position]!r}. 'derived' is only "
+                    f"No columns determine {named(self, np.array(free))}. 'derived' is only "
                     "reported: leave that column out of column_types."
                 )
             self._state.columns = schema

@@ -23,7 +23,7 @@ MAX_LEVELS = 1000
 def _commonest_spellings(column: Column) -> np.ndarray:
     """Return a mask (n_values,) with one spelling of each value."""
     spellings: dict[str, int] = {}
-    for index in np.lexsort([column.values.astype(str), -column.counts()]):
+    for index in np.lexsort([np.array([*map(str, column.values)]), -column.counts()]):
         spellings.setdefault(folded(column.values[index]), index)
     return np.isin(np.arange(len(column.values)), [*spellings.values()])
 

@@ -25,7 +25,7 @@ def parsed(value: Any) -> float | None:
 
 def spelled(value: Any) -> str:
     """Return a cell as text. A whole number has no decimals."""
-    return str(value).removesuffix(".0") if isinstance(value, float) else str(value)
+    return str(value).removesuffix(".0") if isinstance(value, float | np.floating) else str(value)
 
 
 class Column(NamedTuple):
@@ -208,6 +208,8 @@ def _plain_type(series: nw.Series[Any]) -> Any:
     if series.implementation.is_pandas_like() and str(own) != "category":
         cells = series.drop_nulls().head(1).to_list() if str(own) == "object" else []
         return f"object of {type(cells[0]).__name__}" if cells else str(own)
+    if series.dtype.is_nested():  # Such a column can only be ignored.
+        return "Unknown"
     arguments = [getattr(own, name) for name in _TYPE_ARGUMENTS if hasattr(own, name)]
     return [type(series.dtype).__name__, *arguments] if arguments else type(series.dtype).__name__
 
@@ -253,7 +255,10 @@ class Table:
         else:
             is_masked = np.broadcast_to(self._is_masked, self.data.shape)[:, position]
             column = read_column(position, self.data[~is_masked, position], is_masked)
-        return column if self._marker is None else column.without(column.values == self._marker)
+        if self._marker is None:
+            return column
+        texts = np.array([spelled(value).strip() for value in column.values], object)
+        return column.without(texts == spelled(self._marker))
 
     def holds_integers(self, position: int) -> bool:
         """Return whether the column's type is one of integers."""

@@ -155,7 +155,7 @@ class NumberCodec(Codec):
         return cast(Self, ClusteredCodec.if_better(codec, sample)) if is_plain else codec
 
     def updated(self, numbers: np.ndarray) -> Self:
-        """Widen the limits to these numbers' range."""
+        """Widen the limits to these numbers' range, and refine a step that most of them miss."""
         missing = np.isnan(numbers)
         ordinary = numbers[~missing & ~np.isin(numbers, self.masses)]
         if not len(ordinary) and np.isnan(self.limits[0]):  # The column has only point masses.
@@ -168,13 +168,16 @@ class NumberCodec(Codec):
         limits = np.fmin(self.limits[0], low), np.fmax(self.limits[1], high)
         listed = np.union1d(self.listed, ordinary) if len(self.listed) else self.listed
         listed = listed if len(listed) <= _MAX_LISTED else np.empty(0)
-        return replace(self, limits=np.array(limits), listed=listed, seen=seen, bounds=bounds)
+        codec = replace(self, limits=np.array(limits), listed=listed, seen=seen, bounds=bounds)
+        if np.mean(self.rounded(ordinary) == ordinary) >= 0.5:
+            return codec
+        step, decimals = grid(finer := np.append(ordinary, self.step), np.ones(len(finer)))
+        return replace(codec, step=step, decimals=decimals, rounds_means=False)
 
     def with_completed(self, warped: np.ndarray) -> Self:
         """Widen the limits for a sample whose empty cells are drawn. Those may be the extremes."""
-        low, high = self.warp.backward(
-            np.quantile(warped, [_MAX_SINGLE_SHARE, 1 - _MAX_SINGLE_SHARE])
-        )
+        ends = np.quantile(warped, [_MAX_SINGLE_SHARE, 1 - _MAX_SINGLE_SHARE])
+        low, high = self.warp.backward(ends)
         limits = np.minimum(self.limits[0], low), np.maximum(self.limits[1], high)
         return replace(self, limits=np.clip(limits, *self.bounds))
 
@@ -222,9 +225,8 @@ class NumberCodec(Codec):
         excess = warped - np.clip(warped, low, high)
         reflected = np.clip(warped - excess * (1 + np.exp(-np.abs(excess))), low, high)
         numbers = np.clip(self.warp.backward(reflected), *ends)
-        return self.nearest_listed(
-            self._off_masses(numbers, ends) if self.step else numbers, numbers
-        )
+        rounded = self._off_masses(numbers, ends) if self.step else numbers
+        return self.nearest_listed(rounded, numbers)
 
     def nearest_listed(self, numbers: np.ndarray, exact: np.ndarray | None = None) -> np.ndarray:
         """Move the numbers that lie among the listed ones. ``exact`` has them before rounding."""
@@ -279,10 +281,8 @@ class ClusteredCodec(NumberCodec):
     @classmethod
     def if_better(cls, codec: NumberCodec, sample: np.ndarray) -> NumberCodec:
         """Return this kind of codec if gaps part the sample, and a mixture fits it far better."""
-        unit = np.ptp(sample)
-        counts = np.histogram(scaled := (sample[:, None] - sample.min()) / unit, MIN_SAMPLED_ROWS)[
-            0
-        ]
+        scaled = (sample[:, None] - sample.min()) / (unit := np.ptp(sample))
+        counts = np.histogram(scaled, MIN_SAMPLED_ROWS)[0]
         is_gap = counts < counts.mean() / _MIN_CLUSTERS
         n_parts = int(np.sum(np.bincount(np.cumsum(is_gap), counts * ~is_gap) >= _MIN_MASS_ROWS))
         if n_parts < _MIN_CLUSTERS:

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from itertools import combinations
+from operator import itemgetter
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from .._data.rows import MIN_SAMPLED_ROWS, N_SAMPLED_ROWS, row_hashes
 from .categories import UNSEEN_MASS
 from .codec import Codec
 from .dates import PARTS, DateCodec
-from .numbers import MAX_DECIMALS, NumberCodec, grid
+from .numbers import MAX_DECIMALS, NumberCodec, grid, on_grid
 from .rules import Linear, Lookup, Rule
 
 _MIN_ROWS = MAX_DISCRETE_VALUES  # Of a child, besides those with its commonest value.
@@ -19,7 +20,7 @@ _MAX_ROWS = _MIN_ROWS * N_SAMPLED_ROWS  # The other rows only confirm what these
 _MAX_COLUMNS = 32  # In a sum, and among which pairs are tried as keys.
 _MAX_LONE_SHARE = 0.1  # Of rows that are alone with their key, or of intervals with one key.
 _MAX_ROUNDING = 0.02  # What rounding may leave unexplained of a sum, in its deviations.
-_PRECISION = 1e-5  # The same without rounding: float32's, after some arithmetic.
+_PRECISION = 1e-5  # A column with less of its own, beside others, is their sum.
 
 
 def _copies(values: np.ndarray) -> np.ndarray:
@@ -28,7 +29,9 @@ def _copies(values: np.ndarray) -> np.ndarray:
     return counts[index]
 
 
-def _lookup(rule: Lookup, rows: np.ndarray, is_ordered: bool, min_nats: float) -> Lookup | None:
+def _lookup(
+    rule: Lookup, codecs: Sequence[Codec], rows: np.ndarray, min_nats: float
+) -> Lookup | None:
     """Return the rule with its intervals, if the rows keep it and bear it out."""
     keys, values = rule.keys(rows), rows[:, rule.child]
     order = np.flatnonzero(~np.isnan(keys) & np.isfinite(values))
@@ -37,7 +40,14 @@ def _lookup(rule: Lookup, rows: np.ndarray, is_ordered: bool, min_nats: float) -
     if not is_new_value.any() or (is_new_value & ~is_new_key).any():
         return None
     key_index = np.append(0, np.cumsum(is_new_key))
-    is_closed = np.sum(np.bincount(key_index) == 1) <= _MAX_LONE_SHARE * len(keys)
+    # Levels name things, and so may whole numbers that repeat. Other numbers only measure them.
+    numbers = [
+        x for at in rule.parents if isinstance(x := codecs[at], NumberCodec) and not rule.part
+    ]
+    repeats = np.sum(np.bincount(key_index) == 1) <= _MAX_LONE_SHARE * len(keys)
+    is_closed = repeats or (len(rule.parents) == 1 and not numbers)
+    is_closed &= all(codec.step >= 1 for codec in numbers)
+    is_ordered = len(rule.parents) == 1 and codecs[rule.parents[0]].has_numbers and not rule.part
     keys_by_interval = np.bincount(np.append(0, np.cumsum(is_new_value[is_new_key])))
     joins = is_ordered and np.mean(keys_by_interval == 1) <= _MAX_LONE_SHARE
     if joins and not is_closed:  # A threshold cuts through rows. A wide gap only parts clusters.
@@ -51,7 +61,10 @@ def _lookup(rule: Lookup, rows: np.ndarray, is_ordered: bool, min_nats: float) -
     nats += joins * is_new_value.sum() * np.log(is_new_value.mean())
     if nats < min_nats or not (is_closed or joins):
         return None
-    return replace(rule, joins_keys=bool(joins)).updated(rows)
+    rule = replace(rule, joins_keys=bool(joins)).updated(rows)
+    slopes = np.unique(np.diff(rule.values) / np.diff(rule.lows))
+    is_line = rule.part and len(slopes) == 1 and codecs[rule.child].has_numbers
+    return replace(rule, slope=float(slopes[0])) if is_line else rule
 
 
 def _may_follow(rule: Lookup, rows: np.ndarray, children: np.ndarray) -> np.ndarray:
@@ -75,7 +88,7 @@ def _may_follow(rule: Lookup, rows: np.ndarray, children: np.ndarray) -> np.ndar
 def _lookups(
     codecs: Sequence[Codec], rows: np.ndarray, distinct: np.ndarray, children: list[int]
 ) -> Iterator[Lookup]:
-    """Yield them with the simplest keys first."""
+    """Yield them with the simplest keys first. Copies of a row count only for a single level."""
     sizes = np.array([len(np.unique(column[~np.isnan(column)])) for column in rows.T])
     repeats = (sizes > 1) & (2 * sizes <= np.sum(~np.isnan(rows), axis=0))
     # Of two columns that determine each other, text is the parent, and otherwise the first.
@@ -88,11 +101,10 @@ def _lookups(
     min_nats, nothing = np.log(len(keys) * len(codecs) / UNSEEN_MASS + 1), np.empty(0)
     for own, part in keys:
         blank = Lookup(-1, own, part, False, nothing, nothing, nothing)
-        others = np.array([at for at in children if repeats[at] and at not in own], int)
-        is_ordered = len(own) == 1 and is_number[own[0]] and not part
-        counted = distinct if any(isinstance(codecs[at], NumberCodec) for at in own) else rows
+        others = np.array([at for at in children if (repeats[at] or part) and at not in own], int)
+        counted = distinct if len(own) > 1 or isinstance(codecs[own[0]], NumberCodec) else rows
         for child in _may_follow(blank, counted, others).tolist():
-            if rule := _lookup(replace(blank, child=child), counted, is_ordered, min_nats):
+            if rule := _lookup(replace(blank, child=child), codecs, counted, min_nats):
                 yield rule
 
 
@@ -120,50 +132,56 @@ def _terms(values: np.ndarray, ranked: np.ndarray, child: int) -> tuple[np.ndarr
     return parents, factors
 
 
-def _with_round_factors(rule: Linear, rows: np.ndarray, values: np.ndarray) -> Linear | None:
-    """Return the rule with the fewest decimals under which all rows keep it."""
+def _linear(
+    rows: np.ndarray, values: np.ndarray, columns: list[int], factors: np.ndarray, is_product: bool
+) -> Linear | None:
+    """Return the rule with the roundest factors of those that give the last column best."""
+    *parents, child = columns
+    rows = rows[~np.isnan(rows[:, columns]).any(axis=1)]
+    grids = [list(grid(rows[:, at], np.ones(len(rows)))) for at in columns]
+    own, (step, n_decimals) = rows[:, child], grids[-1]
+    is_single = n_decimals and (own.astype(np.float32).astype(str).astype(float) == own).all()
+    rounding = np.finfo(np.float32).eps if is_single else np.finfo(float).eps * _MAX_COLUMNS
+    tolerance, found = float(step / 2 + len(columns) * rounding * np.abs(own).max()), []
     for decimals in range(MAX_DECIMALS + 1):
-        factors = rule.coefficients.round(decimals)
-        offset = np.nanmedian(values[:, rule.child] - values[:, rule.parents] @ factors)
-        with np.errstate(divide="ignore", over="ignore"):
-            as_factor = np.log(np.exp(offset).round(decimals))
-        offset = float(as_factor if rule.is_product else offset.round(decimals))
-        candidate = replace(rule, coefficients=factors, offset=offset)
-        is_complete = ~np.isnan(rows[:, rule.columns]).any(axis=1)
-        errors = np.abs(candidate.predict(rows) - rows[:, rule.child])[is_complete]
-        if factors.all() and (errors <= rule.tolerance).all():
-            return candidate
-    return None
+        rounded = factors.round(decimals)
+        rest = values[:, child] - values[:, parents] @ rounded
+        middle = (
+            np.exp(np.nanmedian(rest)) if is_product else (np.nanmin(rest) + np.nanmax(rest)) / 2
+        )
+        offset = np.log(middle.round(decimals)) if is_product else middle.round(decimals)
+        rule = Linear(child, parents, rounded, float(offset), is_product, tolerance, grids)
+        if rounded.all() and (np.abs((predicted := rule.predict(rows)) - own) <= tolerance).all():
+            found.append((np.sum(np.abs(on_grid(predicted, *grids[-1]) - own) > tolerance), rule))
+    return min(found, key=itemgetter(0))[1] if found else None
 
 
 def _sums(
-    codecs: Sequence[Codec], rows: np.ndarray, children: list[int], *, is_product: bool
+    codecs: Sequence[Codec], rows: np.ndarray, children: list[int], is_product: bool
 ) -> Iterator[Linear]:
-    values = np.log(np.where(rows > 0, rows, np.nan)) if is_product else rows
-    values = values[:N_SAMPLED_ROWS]
-    numbers = [at for at, codec in enumerate(codecs) if codec.has_numbers]
-    numbers = [
-        at for at in numbers if _varies(values[:, at]) and 0 < np.nanstd(values[:, at]) < np.inf
+    values = rows[:N_SAMPLED_ROWS]
+    values = np.log(np.where(values == 0, np.nan, np.abs(values))) if is_product else values
+    # The codes of two levels are numbers too, so one-hot columns add up to 1.
+    terms = [
+        at for at, x in enumerate(codecs) if x.has_numbers or np.nanmax(rows[:, at], initial=0) == 1
     ]
-    if not 1 < len(numbers) < len(values):
+    terms = [x for x in terms if _varies(values[:, x]) and 0 < np.nanstd(values[:, x]) < np.inf]
+    if not 1 < len(terms) < len(values):
         return
-    own = values[:, numbers]
+    own = values[:, terms]
     standard = np.nan_to_num((own - np.nanmean(own, axis=0)) / np.nanstd(own, axis=0))
-    precision = np.linalg.inv(standard.T @ standard + np.eye(len(numbers)))
-    closeness = np.abs(precision) / np.sqrt(precision.diagonal())
-    for child, others in zip(numbers, np.array(numbers)[np.argsort(-closeness)], strict=True):
-        ranked = others[others != child][:_MAX_COLUMNS]
-        parents, factors = _terms(values, ranked[: len(ranked) * (child in children)], child)
-        if len(parents):
+    products = standard.T @ standard + np.eye(len(terms))
+    closeness = np.abs(precision := np.linalg.inv(products)) / np.sqrt(precision.diagonal())
+    for child, others in zip(terms, np.array(terms)[np.argsort(-closeness)], strict=True):
+        ranked = others[others != child][: _MAX_COLUMNS * (child in children)]
+        for tried in ranked[:1], ranked[1:2], ranked:  # One parent may do, where two do better.
+            parents, factors = _terms(values, tried, child)
             if is_product:  # Few values make a coarse grid, on which a quotient seldom lies.
                 order = np.argsort([len(np.unique(rows[:, at])) for at in parents], kind="stable")
                 parents, factors = parents[order], factors[order]
-            seen = [np.unique(rows[:, at][~np.isnan(rows[:, at])]) for at in (*parents, child)]
-            grids = [list(grid(each, np.ones(len(each)))) for each in seen]
-            tolerance = float(grids[-1][0] / 2 + _PRECISION * np.std(seen[-1]))
-            rule = Linear(child, [*map(int, parents)], factors, 0.0, is_product, tolerance, grids)
-            if rounded := _with_round_factors(rule, rows, values):
-                yield rounded
+            columns = [*parents.tolist(), child]
+            if len(parents) and (rule := _linear(rows, values, columns, factors, is_product)):
+                yield rule
 
 
 def _varies(column: np.ndarray) -> bool:
@@ -175,15 +193,11 @@ def found_rules(codecs: Sequence[Codec], rows: np.ndarray, named: Collection[int
     """Return those of a sample, parents first and with no cycle. No ``named`` one is a child."""
     rows = rows[np.random.default_rng(0).permutation(len(rows))[:_MAX_ROWS]]
     rows[np.isinf(rows)] = np.nan
-    distinct = rows
-    if sum(isinstance(codec, NumberCodec) for codec in codecs) > 1:  # Copies are then no evidence.
-        hashes = row_hashes(rows, np.random.default_rng(0))
-        distinct = rows[np.sort(np.unique(hashes, return_index=True)[1])]
+    hashes = row_hashes(rows, np.random.default_rng(0))
+    distinct = rows[np.sort(np.unique(hashes, return_index=True)[1])]
     children = [at for at, column in enumerate(rows.T) if at not in named and _varies(column)]
-    with np.errstate(over="ignore", invalid="ignore"):
-        sums = [
-            x for kind in (False, True) for x in _sums(codecs, distinct, children, is_product=kind)
-        ]
+    with np.errstate(all="ignore"):
+        sums = [*_sums(codecs, distinct, children, False), *_sums(codecs, distinct, children, True)]
     # The total is the best child: it is valid whenever its terms are.
     sums.sort(key=lambda rule: ((rule.coefficients < 0).any(), len(rule.parents), -rule.child))
     rules: list[Rule] = []
@@ -191,11 +205,8 @@ def found_rules(codecs: Sequence[Codec], rows: np.ndarray, named: Collection[int
     candidates: list[Rule] = [*sums, *_lookups(codecs, rows, distinct, children)]
     for rule in sorted(candidates, key=lambda rule: len(rule.parents) > 1):
         above = set().union(*(ancestors[parent] for parent in rule.parents))
-        earlier = [other for other in rules if other.child == rule.child]
-        is_implied = bool(earlier) and (
-            len(rule.parents) > 1 or rule.parents[0] in ancestors[rule.child]
-        )
-        if rule.child not in above and not is_implied:
+        is_direct = len(rule.parents) == 1 and rule.parents[0] not in ancestors[rule.child]
+        if rule.child not in above and (is_direct or len(ancestors[rule.child]) == 1):
             rules.append(rule)
             ancestors = [own | above if rule.child in own else own for own in ancestors]
     return sorted(rules, key=lambda rule: len(ancestors[rule.child]))

@@ -7,15 +7,17 @@ model's guess is only nearly right, and is then corrected here. Rows are coded, 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import ClassVar, Self
+from typing import ClassVar, Self, cast
 
 import numpy as np
 
 from .._data.rows import row_hashes
 from .categories import UNSEEN_MASS
 from .codec import Codec
-from .dates import date_part
+from .dates import DAY, DateCodec, date_part
 from .numbers import on_grid
+
+_BLUR = 0.1  # Of a column's range. A draw takes a row about so near, or all would crowd an edge.
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,8 @@ class Lookup(Rule):
     """Of shape (n_intervals,), and rising. ``highs`` and ``values`` have that shape too."""
     highs: np.ndarray
     values: np.ndarray
+    slope: float = 0.0
+    """If the values lie on a line, as a date's year does: its slope, for the keys not seen."""
 
     def keys(self, rows: np.ndarray) -> np.ndarray:
         first, *second = np.where(np.isinf(own := rows[:, self.parents]), np.nan, own).T
@@ -75,7 +79,8 @@ class Lookup(Rule):
         index = np.searchsorted(self.highs[:-1], keys)
         with np.errstate(invalid="ignore"):
             is_known = (self.lows[index] <= keys) & (keys <= self.highs[index])
-        return np.where(is_known, self.values[index], np.nan)
+        unseen = self.values[0] + self.slope * (keys - self.lows[0]) if self.slope else np.nan
+        return np.where(is_known, self.values[index], unseen)
 
     def updated(self, rows: np.ndarray) -> Self:
         keys, values = self.keys(rows), rows[:, self.child]
@@ -103,11 +108,12 @@ class Linear(Rule):
 
     def _solved(self, rows: np.ndarray, index: int) -> np.ndarray:
         """Return the column at this index in ``columns``, given the others."""
-        factors, others = np.append(self.coefficients, -1), rows[:, self.columns]
+        factors, others = np.append(self.coefficients, -1), rows[:, np.delete(self.columns, index)]
         with np.errstate(all="ignore"):
-            others = np.delete(np.log(others) if self.is_product else others, index, axis=1)
-            total = (others * np.delete(factors, index)).sum(axis=1) + self.offset
-            solved = np.exp(total / -factors[index]) if self.is_product else total / -factors[index]
+            terms = np.log(np.abs(others)) if self.is_product else others
+            total = (terms * np.delete(factors, index)).sum(axis=1) + self.offset
+            solved = total / -factors[index]
+            solved = np.exp(solved) * np.sign(others).prod(axis=1) if self.is_product else solved
         return np.where(np.isfinite(solved), solved, np.nan)
 
     def predict(self, rows: np.ndarray) -> np.ndarray:
@@ -169,14 +175,16 @@ def _families(rules: Sequence[Rule]) -> list[list[Rule]]:
     return [[rule for rule in rules if rule.child in group] for group in groups]
 
 
-def _candidates(rules: Sequence[Rule], typical: np.ndarray) -> np.ndarray:
-    """Return the typical rows, and some of them again with each key that a rule knows."""
+def _candidates(rules: Sequence[Rule], codecs: Sequence[Codec], typical: np.ndarray) -> np.ndarray:
+    """Return the typical rows, and some again with each key of a rule, or each day of a date."""
     parts = [typical]
-    for rule in rules:
-        if isinstance(rule, Lookup) and not rule.part:
-            parts.append(typical[np.arange(len(rule.lows)) % len(typical)])
-            keys = np.column_stack([rule.lows.real, rule.lows.imag])
-            parts[-1][:, rule.parents] = keys[:, : len(rule.parents)]
+    for rule in {(*x.parents, x.part != ""): x for x in rules if isinstance(x, Lookup)}.values():
+        keys = np.column_stack([rule.lows.real, rule.lows.imag])[:, : len(rule.parents)]
+        if rule.part:
+            first, last = cast(DateCodec, codecs[rule.parents[0]]).limits // DAY
+            keys = DAY * np.arange(first, last + 1)[:, None]
+        parts.append(rows := typical[np.arange(len(keys)) % len(typical)])
+        rows[:, rule.parents] = keys + (rows[:, rule.parents] % DAY if rule.part else 0)
     return np.vstack(parts)
 
 
@@ -202,7 +210,7 @@ def kept(
         rows, is_free = _settled(family, known, guesses), np.isnan(known)
         faults = _n_faults(family, codecs, rows, is_free)
         if len(wrong := np.flatnonzero(faults)):
-            candidates = _candidates(family, typical())
+            candidates = _candidates(family, codecs, typical())
             spread = np.ptp(candidates[:, columns], axis=0)
             is_number = np.array([codecs[column].has_numbers for column in columns]) & (spread > 0)
             cases = row_hashes(known[wrong][:, columns], np.random.default_rng(0))
@@ -218,6 +226,8 @@ def kept(
                         gaps = np.nan_to_num(np.abs(best[firsts] - guesses[row, columns]))
                         distance = np.where(is_number, gaps / spread, gaps > 0).sum(axis=1)
                     odds = np.log(counts) + (rng.gumbel(size=len(counts)) if rng else 0)
-                    rows[row, columns] = best[firsts[np.argmin(distance - UNSEEN_MASS * odds)]]
+                    rows[row, columns] = best[
+                        firsts[np.argmin(distance - (_BLUR if rng else UNSEEN_MASS) * odds)]
+                    ]
         result[:, columns] = rows[:, columns]
     return result

@@ -1,6 +1,6 @@
 """A table's columns: which codec each has, and where their cells lie in the model."""
 
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Collection, Hashable, Iterable, Mapping
 from dataclasses import MISSING, dataclass, field, fields, replace
 from functools import cached_property
 from itertools import groupby
@@ -22,7 +22,7 @@ from .codec import Codec, Columns, IgnoredCodec
 from .dates import DateCodec, holds_dates
 from .frames import Column, Layout, Table, read_column
 from .numbers import NumberCodec
-from .rules import Rule
+from .rules import Rule, implied
 from .writing import filled_table, new_table
 
 DERIVED = "derived"
@@ -78,12 +78,35 @@ def _inferred(columns: dict[int, Column]) -> dict[int, Codec]:
     if problems := [each for each in found.values() if isinstance(each, str)]:
         remedy = "Or name such a column 'categorical' or 'ignore' in column_types."
         raise ValueError("\n".join([*problems, remedy]))
+    for column in (columns[at] for at, each in found.items() if isinstance(each, CategoryCodec)):
+        if len(doubtful := column.values[text.markers_in(column, markers - text.EMPTY)]):
+            warn(
+                f"{doubtful[0]!r} marks empty numbers in X, so it is taken as empty in column "
+                f"{column.name!r} too. If it is a level, name that 'categorical' in column_types."
+            )
     if names := [columns[at].name for at, each in found.items() if isinstance(each, IgnoredCodec)]:
         warn(
             f"Column(s) {listed(names)} look like IDs or free text, and are ignored. To confirm "
             "that, name them 'ignore' in column_types; to model them, name them 'categorical'."
         )
     return cast(dict[int, Codec], found)
+
+
+def _check_still_suits(codec: Codec, column: Column) -> None:
+    """Refuse a later column that shows the first rows to have been too few to tell its kind."""
+    coded = codec.read(column)
+    if isinstance(codec, CategoryCodec):
+        n_new = len(column.subset(~codec.admits(coded)).values)
+        if n_new <= max(MAX_DISCRETE_VALUES, len(codec.levels)):
+            return
+        if isinstance(_codec_for(column, set()), CategoryCodec):
+            return
+    elif np.array_equal(coded, codec.anchored(coded), equal_nan=True):
+        return
+    raise ValueError(
+        f"The first rows had too few values in column {column.name!r} to show what it is like. "
+        "Start the stream with a larger, typical chunk, or name that column in column_types."
+    )
 
 
 def _joined(blocks: list[Block]) -> Block:
@@ -147,20 +170,17 @@ class Schema(Columns):
         numbers = [at for at, x in enumerate(self.codecs) if np.isnan(x.extent)]
         return sorted(numbers + [at for at, levels in self.levels.items() if not len(levels)])
 
-    def extended(self, table: Table, weights: np.ndarray | None) -> tuple[Self, np.ndarray]:
+    def extended(
+        self, table: Table, weights: np.ndarray | None, named: Collection[int]
+    ) -> tuple[Self, np.ndarray]:
         """Add a later table's new levels. Also return a mask of the new visible units."""
         codecs = list(self.codecs)
-        for position, levels in self.levels.items():
-            column = table.column(position).with_weight(weights)
-            if not len(levels) and len(column.values):
-                found = _inferred({0: column})[0]
-                if isinstance(found, NumberCodec):
-                    raise ValueError(
-                        f"Column {column.name!r} was empty in the first rows. Name it "
-                        f"{found.column_type!r} in column_types, and start with fuller rows."
-                    )
-                codecs[position] = codecs[position] if found.blocks() else found
-            codecs[position] = codecs[position].extended(column)
+        for position, codec in enumerate(self.codecs):
+            if position in self.levels or (isinstance(codec, NumberCodec) and not codec.extent):
+                column = table.column(position).with_weight(weights)
+                if position not in named:
+                    _check_still_suits(codec, column)
+                codecs[position] = codec.extended(column)
         if all(new is old for new, old in zip(codecs, self.codecs, strict=True)):
             return self, np.zeros(len(self.layer.bias), bool)
         schema, is_new = replace(self, codecs=tuple(codecs)), []
@@ -298,7 +318,7 @@ class Schema(Columns):
         for position in np.flatnonzero(missing.any(axis=0)).tolist():
             codec, coded = self.codecs[position], rows[missing[:, position], position]
             if np.isnan(coded).any():
-                unfilled += [position] * (not isinstance(codec, IgnoredCodec))
+                unfilled += [] if isinstance(codec, IgnoredCodec) else [position]
                 continue
             if isinstance(codec, DateCodec):
                 codec = codec.styled_as(table.column(position))
@@ -321,6 +341,14 @@ class Schema(Columns):
         return listed([self.layout.names[position] for position in positions])
 
     def check_given(self, row: np.ndarray, names: np.ndarray) -> None:
+        rows = implied(self.rules, row[None])
+        for rule in self.rules:
+            solved = [at for at in rule.parents if np.isnan(row[at]) and not np.isnan(rows[0, at])]
+            if rule.is_broken(rows) or not all(self.codecs[x].admits(rows[:, x]) for x in solved):
+                raise ValueError(
+                    f"given contradicts the rule between columns {self._named(rule.columns)}, "
+                    "which all training rows keep. Give fewer of them."
+                )
         if len(far := np.flatnonzero(self.far_cells(row[None], 0.5))):
             warn(
                 f"given has a value far outside the training rows in column(s) {self._named(far)}, "

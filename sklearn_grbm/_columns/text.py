@@ -18,7 +18,7 @@ MAYBE_EMPTY |= {"unknown", "#div/0!", "#value!", "#num!", "#ref!"}
 
 _TELLING_SHARE = 0.7  # Of a column's values, which must look like numbers, dates or prose.
 _ID_SHARE = 0.4  # Text with so many values a cell is IDs, even if each comes twice.
-_DIGITS = r"(\d{1,3}([ ,.'\u2019]\d{2,3})+|\d+)([.,]\d+)?(e[-+]?\d+)?"
+_DIGITS = r"(\d{1,3}([ ,.'\u2019]\d{2,3}){1,2}|\d+)([.,]\d+)?(e[-+]?\d+)?"
 _NUMBER = re.compile(rf"[-+(]?([$€£¥₹] ?)?-?{_DIGITS}\)? ?(?P<unit>[^\d\s+]{{0,8}}|m[23])")
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DAY = rf"\d{{4}}([-/.]\d\d?){{2}}|(\d\d?[-/.]){{2}}\d\d(\d\d)?|\d\d?[-. ]+{_MONTH}[-, ]+\d+"
@@ -26,8 +26,8 @@ _DATE = re.compile(
     rf"(\w+, )?({_DAY}|{_MONTH} \d\d?,? \d+)(,? .*\d:\d.*|t\d.*)?|\d\d?(:\d\d)+( ?[ap]m)?"
 )
 _INVISIBLE = re.compile(r"[\0\u200b\ufeff]")
-_ADDRESS = re.compile(r"\S+@\S+\.\w+|.*://.*")
-_PROSE_OR_KEY = re.compile(r"(\S+ ){4}.*|[-\da-f]{16,}")
+_ADDRESS = re.compile(r"\S+@\S+\.\w+")
+_PROSE_OR_KEY = re.compile(r"(\S+ ){4}.*|.*://.*|[-\da-f]{16,}")
 
 
 def folded(value: Any) -> str:
@@ -45,12 +45,12 @@ def markers_in(column: Column, markers: Collection[str] = MAYBE_EMPTY) -> np.nda
 
 
 def as_numbers(column: Column) -> Column | None:
-    """Return the column as numbers if it is those and markers. Leading zeros make a code."""
+    """Return the column as numbers, if it is those. A leading zero, or 16 digits, is a code."""
     column = column.without(markers_in(column)) if column.values.dtype == object else column
     if column.values.dtype != object:
         return column if column.values.dtype != bool and len(column.values) else None
     texts = [*map(folded, column.values)]
-    if any(parsed(text) is None or re.match(r"0\d|.*_", text) for text in texts):
+    if any(parsed(text) is None or re.fullmatch(r"0\d+|\d{16,}|.*_.*", text) for text in texts):
         return None
     values, codes = np.unique(np.array(texts, float), return_inverse=True)
     is_whole = all(re.fullmatch(r"[-+]?\d{1,15}", text) for text in texts)
@@ -89,10 +89,16 @@ def misread_text(column: Column) -> str | None:
     odd = [value for value, text in zip(values, texts, strict=True) if parsed(text) is None]
     matches = [*map(_NUMBER.fullmatch, texts)]
     units = {match["unit"] for match in matches if match}
-    # Few values are ordinary categories if one is a word ("3+"), or if two have a unit.
-    is_few = not all(matches) or (len(values) <= 2 and any(map(str.isalpha, units)))
-    is_few &= len(values) <= MAX_DISCRETE_VALUES
-    if odd and len(units) <= 2 and not is_few and _most(_NUMBER, texts):
+    # A few repeated values are categories if one has a word: "3+", "4G" or "36 months".
+    is_few = len(values) <= min(MAX_DISCRETE_VALUES, column.counts().sum() / 2)
+    has_words = not all(matches) or any(map(str.isalpha, units))
+    are_codes = len(odd) > 1 and all(re.match(r"[a-z]+\W?\d", folded(value)) for value in odd)
+    if (
+        odd
+        and len(units) <= 2
+        and not ((is_few and has_words) or are_codes)
+        and _most(_NUMBER, texts)
+    ):
         return (
             f"Column {name!r} seems to hold numbers, but has the cell {odd[0]!r}. Make them plain "
             "numbers: remove any unit, or use read_csv's decimal, thousands, na_values or skiprows."
@@ -103,8 +109,7 @@ def misread_text(column: Column) -> str | None:
 def looks_like_ids(column: Column) -> bool:
     """Return whether text is IDs, addresses or prose, which a model could only copy."""
     texts = [*{folded(value) for value in column.values}]
-    if len(texts) <= MAX_DISCRETE_VALUES:
-        return _most(_ADDRESS, texts)
-    is_rare = len(texts) > _ID_SHARE * column.counts().sum() + MAX_DISCRETE_VALUES
-    is_unique = len(texts) == column.counts().sum()
-    return is_rare or is_unique or _most(_ADDRESS, texts) or _most(_PROSE_OR_KEY, texts)
+    n_texts, n_cells = len(texts), column.counts().sum()
+    is_rare = n_texts > MAX_DISCRETE_VALUES + (n_texts < n_cells) * _ID_SHARE * n_cells
+    is_prose = n_texts > 2 * MAX_DISCRETE_VALUES and _most(_PROSE_OR_KEY, texts)
+    return is_rare or is_prose or _most(_ADDRESS, texts)

@@ -102,15 +102,17 @@ def filled_table(table: Table, fills: dict[int, tuple[np.ndarray, np.ndarray]]) 
         old = frame.get_column(layout.names[position])
         dtype = layout.dtypes[position] if str(own_type(old)) == "object" else own_type(old)
         # A reader of files gives an empty column any type.
-        is_guess = rows.all() and old.dtype in (nw.String, nw.Unknown)
+        is_other = old.dtype.is_temporal() and values.dtype != object
+        is_guess = rows.all() and (old.dtype in (nw.String, nw.Unknown) or is_other)
         is_text = old.dtype == nw.String and isinstance(values[0], str)
         new = _series(layout, position, values, None if is_guess and not is_text else dtype)
         order = np.where(rows, len(rows) + rows.cumsum() - 1, np.arange(len(rows)))
+        before = new if rows.all() else old
         if layout.is_pandas:
-            both = layout.module.concat([(new if rows.all() else old).to_native(), new.to_native()])
+            both = layout.module.concat([before.to_native(), new.to_native()])
             frame.to_native().isetitem(position, both.iloc[order].set_axis(old.to_native().index))
         else:
-            same = old if own_type(old) == own_type(new) else old.cast(new.dtype)
+            same = before if own_type(before) == own_type(new) else before.cast(new.dtype)
             frame = frame.with_columns(nw.concat([same.to_frame(), new.to_frame()])[order, 0])
     return frame.to_native()
 
@@ -123,7 +125,8 @@ def transformer_output(
     scikit-learn would convert between libraries through one array, of objects.
     """
     if not (layout := table.layout).library:
-        array = np.column_stack([np.delete(table.data, dropped, axis=1), *added.values()])
+        data = table.data.astype(object) if added and table.data.dtype.kind in "mM" else table.data
+        array = np.column_stack([np.delete(data, dropped, axis=1), *added.values()])
         if library == "default" or array.dtype != object:
             return array
         return import_module(library).DataFrame({f"x{n}": [*x] for n, x in enumerate(array.T)})

@@ -109,11 +109,9 @@ def test_tight_clusters_are_drawn_and_have_a_density():
 
 def test_neighbouring_levels_learn_from_each_other():
     rng = np.random.default_rng(0)
-    ratings = np.digitize(
-        rng.normal(rng.normal(size=(1300, 1)), 1, (1300, 8)), np.arange(-3, 4) / 2
-    )
+    ratings = np.clip(rng.normal(5 + 2 * rng.normal(size=(1300, 1)), 1, (1300, 12)).round(), 1, 9)
     ordinal, unordered = (
-        fitted(ratings[:300], max_iter=300, column_types=dict.fromkeys(range(8), kind))
+        fitted(ratings[:300], max_iter=300, column_types=dict.fromkeys(range(12), kind))
         for kind in ("ordinal", "categorical")
     )
     assert ordinal.score(ratings[300:]) > unordered.score(ratings[300:]) + 0.2
@@ -172,6 +170,14 @@ def _ruled():
         "tax": ({"a": (x * 50).round(2)}, lambda t: (0.19 * t.a).round(2)),
         "band": ({"a": a}, lambda t: np.array([*"xyz"])[np.digitize(t.a, [10, 30])]),
         "pair": ({"a": a % 3, "b": b % 4}, lambda t: (t.a + t.b) % 2 == 0),
+        "long tail": (
+            {"town": [f"t{n % 250}" for n in rng.zipf(1.3, N_ROWS)]},
+            lambda t: t.town.str[-1] < "5",
+        ),
+        "mean": ({"a": 9 * a, "b": 7 * b}, lambda t: (t.a + t.b) // 2),
+        "refund": ({"a": x.round(2), "b": b - 5}, lambda t: (t.a * t.b).round(2)),
+        "small fee": ({"a": (x**4).round(2), "b": b / 100}, lambda t: (t.a + t.b).round(2)),
+        "year": ({"day": day}, lambda t: t.day.dt.year),
         "weekday": ({"day": day}, lambda t: t.day.dt.day_name()),
         "end": ({"day": day, "b": b}, lambda t: t.day + pd.to_timedelta(t.b, "D")),
     }
@@ -182,15 +188,49 @@ def test_drawn_and_filled_rows_keep_a_rule(case):
     parents, rule = _ruled()[case]
     X = pd.DataFrame(parents).assign(child=rule, other=np.random.default_rng(1).random(N_ROWS))
     holed = with_holes(X)
-    rbm = fitted(holed, 4, 15)
+    rbm = fitted(X if case == "long tail" else holed, 4, 15)  # A lone town must show its child.
     assert [name for name, kind in rbm.column_types_.items() if kind == "derived"] == ["child"]
     given = rbm.sample(50, 0, given={"child": X.child[0]})
     assert set(given.child) == {X.child[0]}
     for rows in rbm.sample(500, 0), given, rbm.impute(holed), rbm.impute(holed, draw=True):
         assert np.mean(rule(rows) != rows.child) <= 0.005
-        assert rows.select_dtypes("number").min().min() >= 0
+        assert not (
+            (rows.select_dtypes("number") < 0).any() > (X.select_dtypes("number") < 0).any()
+        ).any()
     broken = X[:50].assign(child=np.roll(X.child[:50], 1))
     assert rbm.score(broken) < rbm.score(X[:50]) - 4
+
+
+def test_a_date_and_its_parts_give_each_other():
+    day = pd.Series(_ruled()["year"][0]["day"])
+    X = pd.DataFrame({"date": day, "y": day.dt.year, "m": day.dt.month, "d": day.dt.day})
+    rbm = fitted(X, 4, 5)
+    assert rbm.impute(X[:50].assign(date=pd.NaT)).date.tolist() == day[:50].tolist()
+    assert filled(rbm, "y", date=pd.to_datetime(["1985-06-01"])) == 1985
+    with pytest.raises(ValueError, match="contradicts the rule between columns 'date', 'm'"):
+        rbm.sample(given={"date": "1975-03-01", "m": 4})
+
+
+@pytest.mark.parametrize("frequency", ["MS", "ME", "QS", "W-MON", "B"])
+def test_drawn_dates_keep_their_frequency(frequency):
+    dates = pd.date_range("2000-01-01", periods=10 if frequency == "B" else 100, freq=frequency)
+    assert fitted(dates.to_frame(name="t"), 2, 2).sample(300, 0).t.isin(dates).all()
+
+
+def test_a_stream_refines_a_step_and_refuses_a_type_that_its_first_rows_hid():
+    X = mixed_table(300)[["weight"]].round(2)
+    drawn = (
+        MixedRBM(2)
+        .partial_fit(X[:40].round() * 2 + np.arange(40)[:, None])
+        .partial_fit(X)
+        .sample(99, 0)
+    )
+    assert (drawn.weight % 1 > 0).any()
+    days = pd.DataFrame({"t": pd.date_range("2020", periods=30)})
+    ids = pd.DataFrame({"id": [f"id{n}" for n in range(100)]})
+    for first, later in (0 * X, X), (days[:1], days), (ids[:3], ids):
+        with pytest.raises(ValueError, match="too few values in column"):
+            MixedRBM(2).partial_fit(first).partial_fit(later)
 
 
 def test_a_derived_category_keeps_its_probabilities_and_naming_a_type_ends_the_rule():
@@ -214,6 +254,12 @@ def test_chance_copies_and_close_relations_make_no_rule(seed):
         pd.DataFrame(rng.integers(3, size=(12, 30))),
         pd.DataFrame(rng.random((300, 20)) < 0.01),
         pd.concat([mixed_table(40, seed)] * 10),
+        pd.concat(
+            [pd.DataFrame(rng.choice([*"abcdefgh"], (60, 4)), columns=[*"pqrs"]).assign(x=x[:60])]
+            * 4
+        ),
+        pd.DataFrame({"height": x[:40].repeat(9), "sex": sign[40:80].repeat(9), "new": x[:360]}),
+        pd.DataFrame({"start": (x * 1e8).round(), "end": (x * 1e8 + 99 * rng.random(600)).round()}),
     ]
     for X in tables:
         assert "derived" not in fitted(X, 1, 1).column_types_.values()

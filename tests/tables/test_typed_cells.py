@@ -34,6 +34,7 @@ def clean():
     return fitted(HOLED)
 
 
+@pytest.mark.filterwarnings("ignore:.* marks empty numbers")
 @pytest.mark.parametrize("library", [pd, pl])
 @pytest.mark.parametrize("marker", ["?", "n/a", " ", "NA", "-", "#N/A", "NULL", "."])
 def test_any_marker_of_empty_cells_gives_the_clean_result(clean, library, marker):
@@ -50,6 +51,8 @@ def test_any_marker_of_empty_cells_gives_the_clean_result(clean, library, marker
 def test_a_marker_that_may_be_a_category_is_one_if_no_number_uses_it():
     rbm = fitted(TABLE.assign(continent=np.resize(["NA", "EU", "-", "?"], 120)))
     assert list(rbm.categories_["continent"]) == ["-", "EU", "NA"]
+    with pytest.warns(UserWarning, match=r"'NA' marks empty numbers.* 'continent' too"):
+        fitted(TABLE.assign(continent=np.resize(["NA", "EU"], 120), age=["NA", *TABLE.age[1:]]))
 
 
 def test_all_spellings_are_one_level_unless_the_column_is_named(clean):
@@ -90,7 +93,7 @@ def test_one_error_names_every_column_in_doubt_and_column_types_settles_them():
 
 @pytest.mark.parametrize(
     "levels",
-    [["1", "2", "3+"], ["1st", "2nd", "3rd"], ["36 months", "60 months"], ["0-9", "10-19", "20+"]],
+    [["1", "2", "3+"], ["1st", "2nd", "3rd"], ["3G", "4G", "5G"], ["0-9", "10-19", "20+"]],
 )
 def test_categories_that_have_digits_stay_categories(levels):
     assert list(fitted(TABLE.assign(x=np.resize(levels, 120))).categories_["x"]) == levels
@@ -102,7 +105,7 @@ def test_categories_that_have_digits_stay_categories(levels):
         [f"secret{n // 2}@example.com" for n in N],
         [f"secret{n % 4}@example.com" for n in N],
         [f"secret-{n // 2}" for n in N],
-        [f"the secret of parcel {n % 20} came late" for n in N],
+        [f"the secret of parcel {n % 30} came late" for n in N],
         pd.Categorical([f"secret{n}" for n in N]),
     ],
 )
@@ -176,6 +179,7 @@ COLUMNS = {  # How a whole number from 0 to 40 becomes a cell, and its Arrow typ
     "zoned": (lambda n: _days(3 * n), pa.timestamp("ms", "Europe/Berlin")),
     "duration": (lambda n: dt.timedelta(minutes=7 * n), pa.duration("us")),
     "time": (lambda n: dt.time(n // 2, 15), pa.time64("us")),
+    "utc text": (lambda n: f"{_days(n)} UTC", pa.string()),
     "ignored": (lambda n: f"secret{n}", pa.string()),
 }
 _NULLABLE = {pa.uint8(): pd.UInt8Dtype(), pa.uint64(): pd.UInt64Dtype()}
