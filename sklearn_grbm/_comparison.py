@@ -15,8 +15,8 @@ from sklearn.utils.parallel import Parallel, delayed
 
 from . import _validation as validation
 from ._columns.whitening import Whitening
-from ._data.moments import Moments
 from ._data.rows import Matrix
+from ._estimator.diagnostics import without_far_rows
 from ._estimator.inputs import check_rows
 from ._gaussian import GaussianBinaryRBM
 from ._ica import ICADensity, scores_in_user_units, standard_normal, whitened
@@ -84,7 +84,7 @@ def _fitted_models(
         yield f"FastICA ({density})", scorer, seconds, lambda: ica.components_
 
     start = perf_counter()
-    whitening, white = whitened(X, Moments.of(X), None)
+    whitening, white = whitened(X, None)
     seconds = perf_counter() - start
     yield "Gaussian", partial(scores_in_user_units, standard_normal, whitening), seconds, None
 
@@ -198,7 +198,7 @@ def compare_with_fastica(
     check_value("n_jobs", n_jobs, N_JOBS)
     seeds = np.random.SeedSequence(draw_seed(random_state)).generate_state(n_trials).tolist()
     whitener = Whitener().fit(X_train)
-    train = check_rows(whitener, X_train, reset=False)
+    train, _ = without_far_rows(whitener, check_rows(whitener, X_train, reset=False))
     try:
         test = check_rows(whitener, X_test, reset=False)
     except ValueError as error:

@@ -1,17 +1,24 @@
 """The estimator for real-valued data."""
 
+from dataclasses import replace
 from typing import Any, Self, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
-from ._columns.whitening import VARIANCE_FLOOR, Whitening, moments_at_scale_one, whitening_for
+from ._columns.whitening import (
+    VARIANCE_FLOOR,
+    Whitening,
+    empty_energy,
+    moments_at_scale_one,
+    whitening_for,
+)
 from ._data.discrete import mostly_constant
 from ._data.moments import Moments
 from ._data.rows import Matrix, Rows, SparseFunction, chunks
 from ._estimator.array_rbm import ArrayRBM
-from ._estimator.diagnostics import warn_of_constant_columns, warn_of_floored_columns
+from ._estimator.diagnostics import warn_of_floored_columns
 from ._estimator.inputs import check_finite, check_per_column
 from ._estimator.parameters import N_SCALES, parameter, with_parameters
 from ._model.gaussian import SIGMA_FLOOR, GaussianBlock
@@ -35,7 +42,9 @@ class GaussianBinaryRBM(ArrayRBM):
     Whitening happens inside: everything goes in and comes out in the user's units, and scores
     are densities over all columns, so that any two settings compare. Directions in which the
     training rows do not vary get no weights, and a Gaussian with a standard deviation of 0.001
-    times the columns' own.
+    times the columns' own. A faint, heavy tail limits the loss of a row that differs there to about
+    30 nats. Rows with a value far beyond all others, such as -99999, are left out of training, and
+    named in a warning.
 
     Parameters
     ----------
@@ -225,9 +234,14 @@ class GaussianBinaryRBM(ArrayRBM):
             state.moments = moments_at_scale_one(old, data.rows, data.weights)
         else:
             state.moments = old.updated(chunks(data.rows), weights=data.weights)
-        state.columns = whitening_for(state.moments, plan.whiten, plan.variance, before)
-        if not data.is_stream and (plan.whiten or plan.variance == "diag"):
-            warn_of_constant_columns(self, state.moments.std)
+        std = state.moments.std
+        if not data.is_stream:  # Training would lose track of a very rare value.
+            state.moments = state.moments.with_constants(*data.two_valued.nearly_constant())
+        whitening = whitening_for(state.moments, plan.whiten, plan.variance, before)
+        # A column that only counts as constant still has a scale of its own.
+        has_lost = (std > state.moments.std) & ~np.isin(np.arange(len(std)), whitening.columns)
+        scale = np.where(has_lost, std, whitening.scale)
+        state.columns = replace(whitening, scale=scale, reach=state.moments.reach)
         now, is_full = self._columns.columns, plan.whiten == "learned"
         if state.training and before is not None and not np.array_equal(before, now):
             rbm = with_columns(state.training.rbm, before, now, has_full_noise=is_full)
@@ -242,9 +256,8 @@ class GaussianBinaryRBM(ArrayRBM):
         sigma = np.exp(self._get_rbm().visible.gaussian.log_sigma)
         floored = self._columns.columns[sigma < _NEAR_SIGMA_FLOOR]
         if self.variance == "diag":
-            discrete = data.two_valued_columns, np.flatnonzero(mostly_constant(data.sample))
-            floored = np.union1d(floored, np.hstack(discrete))
-        warn_of_floored_columns(self, floored)
+            floored = np.union1d(floored, np.flatnonzero(mostly_constant(data.sample)))
+        warn_of_floored_columns(self, np.setdiff1d(floored, data.two_valued.columns))
 
     # The public attributes
 
@@ -288,18 +301,23 @@ class GaussianBinaryRBM(ArrayRBM):
         self.whitener_, self.sigma_ = whitener, sigma
 
     def _sparse_energy(self) -> SparseFunction | None:
-        """Expand ``|x / sigma - center|**2 / 2``, for a whitening that does not mix columns."""
+        """Add to a row of zeros' energy, for a whitening that does not mix columns."""
         whitening, block = self._public_whitening(), self._get_rbm().visible.gaussian
         if whitening.matrix is not None or self._has_scales:
             return None
-        sigma = whitening.scale * np.sqrt(VARIANCE_FLOOR)
-        sigma[whitening.columns] = whitening.scale[whitening.columns] * np.exp(block.log_sigma)
-        center = whitening.mean / sigma
-        center[whitening.columns] += block.bias
+        sigma, (bias, has_unit) = whitening.scale.copy(), np.zeros((2, self.n_features_in_))
+        sigma[whitening.columns] *= np.exp(block.log_sigma)
+        bias[whitening.columns], has_unit[whitening.columns] = block.bias, 1
+
+        def of_cells(values: np.ndarray | float, columns: np.ndarray | slice) -> np.ndarray:
+            offsets = (values - whitening.mean[columns]) / sigma[columns] - bias[columns]
+            energies, is_empty = offsets**2 / 2, has_unit[columns] == 0
+            energies[is_empty] = empty_energy(offsets[is_empty])
+            return energies
 
         def energy(rows: Matrix) -> np.ndarray:
-            states = rows.multiply(1 / sigma)
-            squares = states.power(2) @ np.ones(len(sigma)) + center @ center
-            return squares / 2 - states @ center
+            of_zeros, cells = of_cells(0.0, slice(None)), rows.tocoo()
+            changes = of_cells(cells.data, cells.col) - of_zeros[cells.col]
+            return of_zeros.sum() + np.bincount(cells.row, changes, rows.shape[0])
 
         return energy

@@ -4,26 +4,46 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from sklearn.decomposition import FastICA
 from sklearn.utils.validation import check_is_fitted
 
 from . import _validation as validation
 from ._columns.whitening import Whitening, fit_leading_whitening
 from ._data.moments import Moments
 from ._data.rows import Matrix, RowFunction, finite_scores, map_rows
-from ._estimator import diagnostics
 from ._estimator.callbacks import reports_to_callbacks
-from ._estimator.inputs import check_rows, check_transformed, column_names
+from ._estimator.diagnostics import without_far_rows
+from ._estimator.inputs import check_rows, check_transformed
 from ._estimator.parameters import parameter, with_parameters
 from ._estimator.transformer import Transformer, all_or_nothing
-from ._training.starts.ica import fastica_rotation
 from ._validation import COUNT, POSITIVE, check_parameters
 
 _FINEST_FLOAT32_TOLERANCE = 1e-5  # FastICA may never reach a smaller `tol` in float32.
+_MAX_SINGULAR_VALUE_ERROR = 0.01  # Those of a rotation are 1; rounding alone moves them far less.
 
 
-def whitened(X: Matrix, moments: Moments, n_leading: int | None) -> tuple[Whitening, np.ndarray]:
+def _fastica_rotation(white: np.ndarray, **options: Any) -> tuple[np.ndarray, int]:
+    """Run FastICA on white rows, and return its rotation (rank, rank) and its iterations.
+
+    On few rows with nearly Gaussian sources its iterate can become singular in float32, which
+    gives huge or NaN filters and no warning. It is then run again in float64.
+    """
+    ica = FastICA(whiten=False, **options)
+    try:
+        with np.errstate(all="ignore"):
+            left, lengths, right = np.linalg.svd(ica.fit(white).components_.astype(np.float64))
+        if white.dtype == np.float64 or np.abs(lengths - 1).max() < _MAX_SINGULAR_VALUE_ERROR:
+            # The nearest rotation in float64, so that it adds exactly nothing to a Jacobian.
+            return left @ right, int(ica.n_iter_)
+    except ValueError:  # NaN has reached LAPACK.
+        if white.dtype == np.float64:
+            raise
+    return _fastica_rotation(white.astype(np.float64), **options)
+
+
+def whitened(X: Matrix, n_leading: int | None) -> tuple[Whitening, np.ndarray]:
     """Fit the ZCA map that every model uses, and return it with the white rows (n_rows, rank)."""
-    whitening = fit_leading_whitening(moments, "zca", n_leading)
+    whitening = fit_leading_whitening(Moments.of(X), "zca", n_leading)
     return whitening, map_rows(whitening.encode, X, np.float64)
 
 
@@ -48,7 +68,8 @@ class ICADensity(Transformer):
 
     By default there is one source for each direction in which the training rows vary. As in
     ``GaussianBinaryRBM``, directions in which they do not get a Gaussian with a standard deviation
-    of 0.001 times the columns' own.
+    of 0.001 times the columns' own and a faint, heavy tail, and rows with a value far beyond all
+    others are left out of the fit.
 
     Parameters
     ----------
@@ -78,7 +99,8 @@ class ICADensity(Transformer):
     laplace_scale_ : ndarray of shape (n_sources,)
         The mean absolute value of each source, which is its scale for ``density="laplace"``.
     n_iter_ : int
-        The iterations that FastICA ran.
+        The iterations that FastICA ran. It is 0 with under two rows for each source: so few cannot
+        tell sources apart, and are only whitened.
     n_features_in_ : int
         The number of columns seen in ``fit``.
     feature_names_in_ : ndarray of shape (n_features_in_,)
@@ -119,11 +141,8 @@ class ICADensity(Transformer):
         """
         check_parameters(self)
         seed = validation.draw_seed(self.random_state)
-        rows = check_rows(self, X, reset=True, min_rows=2)
-        moments = Moments.of(rows)
-        diagnostics.far_cells(self, rows)
-        diagnostics.warn_of_constant_columns(self, moments.std)
-        whitening, white = whitened(rows, moments, self.n_components)
+        rows, _ = without_far_rows(self, check_rows(self, X, reset=True, min_rows=2))
+        whitening, white = whitened(rows, self.n_components)
         n_sources = validation.limit_to_rank(self.n_components, white.shape[1])
         rotation, self.n_iter_ = self._unmix(white[:, :n_sources], seed)
         self._rotation = np.pad(rotation, ((0, 0), (0, white.shape[1] - n_sources)))
@@ -135,10 +154,10 @@ class ICADensity(Transformer):
         return self
 
     def _unmix(self, white: np.ndarray, seed: int) -> tuple[np.ndarray, int]:
-        if not white.size:
-            return np.empty((0, 0)), 0
+        if not white.size or len(white) < 2 * white.shape[1]:  # Its "sources" would be the rows.
+            return np.eye(white.shape[1]), 0
         rows = white.astype(np.float32) if self.tol >= _FINEST_FLOAT32_TOLERANCE else white
-        return fastica_rotation(rows, max_iter=self.max_iter, tol=self.tol, random_state=seed)
+        return _fastica_rotation(rows, max_iter=self.max_iter, tol=self.tol, random_state=seed)
 
     def transform(self, X: ArrayLike) -> np.ndarray:
         """Compute the sources, which have unit variance on the training rows.
@@ -198,9 +217,7 @@ class ICADensity(Transformer):
         check_is_fitted(self, "components_")
         check_parameters(self)
         rows = check_rows(self, X, reset=False)
-        scores = scores_in_user_units(self._white_log_density, self._whitening, rows)
-        self._whitening.check_scored(rows, scores, column_names(self))
-        return scores
+        return scores_in_user_units(self._white_log_density, self._whitening, rows)
 
     def score(self, X: ArrayLike, y: Any = None) -> float:
         """Compute the mean log-likelihood of the rows, in nats.

@@ -10,7 +10,7 @@ from ._columns.whitening import Whitening, fit_leading_whitening
 from ._data.moments import Moments
 from ._data.rows import map_rows
 from ._estimator.callbacks import reports_to_callbacks
-from ._estimator.diagnostics import far_cells
+from ._estimator.diagnostics import without_far_rows
 from ._estimator.inputs import check_rows, check_transformed
 from ._estimator.parameters import parameter, with_parameters
 from ._estimator.transformer import Transformer, all_or_nothing
@@ -23,7 +23,8 @@ class Whitener(Transformer):
 
     A direction is empty if the rows vary in it by no more than the rounding error of their type,
     such as float32. The output has one column for each other direction, so rounding errors are
-    never amplified, and a weak signal beside a strong one is kept.
+    never amplified, and a weak signal beside a strong one is kept. Rows with a value far beyond all
+    others, such as -99999, are left out of the fit, and named in a warning.
 
     Parameters
     ----------
@@ -73,8 +74,7 @@ class Whitener(Transformer):
                 "method='standardize' finds no principal components to keep. Use method='pca' or "
                 "'zca', or leave n_components None."
             )
-        X = check_rows(self, X, reset=True, min_rows=2)
-        far_cells(self, X)
+        X, _ = without_far_rows(self, check_rows(self, X, reset=True, min_rows=2))
         moments = Moments.of(X, full=self.method != "standardize")
         whitening = fit_leading_whitening(moments, self.method, self.n_components)
         return self._set_whitening(whitening)

@@ -29,7 +29,6 @@ def test_the_mixture_is_the_oracles(seed, n_visible, n_hidden):
 
 
 @pytest.mark.parametrize("whiten", ["zca", "standardize", None])
-@pytest.mark.filterwarnings("ignore:Column.* are constant")
 def test_the_mixture_is_in_the_users_units_empty_directions_included(whiten):
     X = data_for(GaussianBinaryRBM, n_columns=3) * [1, 5, 0.5] + 7
     X = np.column_stack([X, X[:, 0] - X[:, 1], np.ones(len(X))])

@@ -42,7 +42,7 @@ def test_marlin_recipe(principle):
 
 def test_bits_under_a_high_threshold():
     rbm = quick(BernoulliRBMInductive, binarize=7).fit(BITS[:200] * 16)
-    assert rbm.impute([[16] * 63 + [np.nan]]).max() == 1
+    assert 0 < rbm.impute([[16] * 63 + [np.nan]])[0, -1] < 1
     with pytest.warns(UserWarning, match="binarize=7 makes every value the same"):
         rbm.transform(rbm.sample(5, 0))
 

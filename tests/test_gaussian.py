@@ -97,7 +97,6 @@ def test_density_integrates_to_one_in_the_users_units(whiten, variance):
 
 
 @pytest.mark.parametrize("whiten", ["zca", None])
-@pytest.mark.filterwarnings("ignore:Column.* are constant", "ignore:Column.* make some rows")
 def test_density_integrates_to_one_with_an_empty_direction(whiten):
     column = np.random.default_rng(0).laplace(3, size=300)
     slope = 2.0 if whiten else 0.0
@@ -124,7 +123,6 @@ def test_whitening_cannot_change_in_a_warm_start():
 
 
 @pytest.mark.parametrize("whiten", ["zca", "standardize", None])
-@pytest.mark.filterwarnings("ignore:Column.* are constant")
 def test_samples_are_in_the_users_units(whiten):
     X = np.c_[data_for(GaussianBinaryRBM, 1000, 3) * [1e-3, 1, 1e3] + 7, np.full(1000, 4.0)]
     rows = quick(GaussianBinaryRBM, 4, whiten=whiten, max_iter=60).fit(X).sample(5000, 0)
@@ -142,7 +140,6 @@ def test_one_row():
 
 @WHITENINGS
 @pytest.mark.parametrize(("factor", "shift"), [(1e-6, 0), (1e6, 0), (1, 1e8), (1e3, -1e8)])
-@pytest.mark.filterwarnings("ignore:Column.* are constant")
 def test_units_do_not_matter(whiten, factor, shift):
     X = np.c_[REAL, np.ones(len(REAL))]
     plain, moved = (
@@ -155,14 +152,13 @@ def test_units_do_not_matter(whiten, factor, shift):
 
 def test_raw_diabetes():
     X = load_diabetes(scaled=False, as_frame=True).data
-    with pytest.warns(UserWarning, match=r"floor.*column\(s\) 'sex'\."):
-        rbm = GaussianBinaryRBM(random_state=0).fit(X[:300])
+    rbm = GaussianBinaryRBM(random_state=0).fit(X[:300])
     assert rbm.sigma_[1] == pytest.approx(0.05, rel=0.05)
     gaussian = GaussianMixture().fit(X[:300].values)
     assert rbm.score(X[300:]) > gaussian.score(X[300:].values) + 0.5
 
 
-@pytest.mark.filterwarnings("ignore:sigma stopped", "ignore::sklearn_grbm.LikelihoodWarning")
+@pytest.mark.filterwarnings("ignore::sklearn_grbm.LikelihoodWarning")
 @pytest.mark.parametrize("max_iter", ["auto", 100])
 def test_a_two_valued_column_does_not_derail_training(max_iter):
     roll = make_swiss_roll(3000, noise=0.3, random_state=0)[0]
@@ -173,7 +169,6 @@ def test_a_two_valued_column_does_not_derail_training(max_iter):
     assert rbm.sample(2000, 0)[:, 3].mean() == pytest.approx(0.3, abs=0.05)
 
 
-@pytest.mark.filterwarnings("ignore:sigma stopped")
 def test_a_rare_two_valued_column_does_not_count_as_divergence():
     X = np.c_[LAPLACE[:2000, :2], np.arange(2000) < 40]
     rbm = quick(GaussianBinaryRBM, 6, max_iter=2).fit(X)
@@ -196,13 +191,12 @@ def test_a_mostly_zero_column_is_named():
     ],
     ids=["constant", "duplicate", "mean-removed", "wide"],
 )
-@pytest.mark.filterwarnings("ignore:Column.* are constant", "ignore:Column.* make some rows")
 def test_deficient_data(X, rank):
     rbm = quick(GaussianBinaryRBM, whiten="zca").fit(X)
     assert rbm.whitener_.rank_ == len(rbm.sigma_) == rank
     off = X[:1].copy()
     off[0, -1] += X[:, -1].std() + 1
-    assert -np.inf < rbm.score(off) < rbm.score_samples(X).min() - 1000
+    assert -np.inf < rbm.score(off) < rbm.score(X[:1]) - 25
     assert np.abs(rbm.transform(off) - rbm.transform(X[:1])).max() < 0.9
     assert np.isfinite(quick(GaussianBinaryRBM).fit(X).score(off))
 
@@ -224,7 +218,6 @@ def test_overflow_is_an_error():
 
 
 @WHITENINGS
-@pytest.mark.filterwarnings("ignore:Column.* make some rows")
 def test_a_stream_whose_columns_wake_up_late(whiten):
     X = REAL.copy()
     X[:100, 2] = 0
@@ -237,7 +230,6 @@ def test_a_stream_whose_columns_wake_up_late(whiten):
     assert gain > (0.005 if whiten == "zca" else 0.5)  # ZCA leaves little to learn.
 
 
-@pytest.mark.filterwarnings("ignore:sigma stopped")
 @pytest.mark.parametrize(
     ("X", "method", "expected"),
     [
@@ -248,7 +240,8 @@ def test_a_stream_whose_columns_wake_up_late(whiten):
         (LAPLACE[:8], "fit", "learned"),
         (LAPLACE[:7], "fit", "standardize"),
         (LAPLACE[:200], "partial_fit", "standardize"),
-        (np.c_[LAPLACE[:500], np.arange(500) % 2], "fit", "standardize"),
+        (np.c_[LAPLACE[:500], np.arange(500) % 2], "fit", "learned"),
+        (np.c_[LAPLACE[:500], LAPLACE[:500] > 0, LAPLACE[:500] > 1], "fit", "standardize"),
     ],
 )
 def test_automatic_whitening(X, method, expected):
@@ -263,7 +256,6 @@ def test_automatic_start(n_rows, n_hidden, expected):
     assert_same_model(rbm.fit(X), untrained(rbm).set_params(init=expected).fit(X))
 
 
-@pytest.mark.filterwarnings("ignore:sigma stopped")
 def test_a_two_valued_column_gets_one_unit_and_keeps_sigma_at_its_floor():
     X = np.c_[LAPLACE[:1000, :2], np.arange(1000) % 3 == 0]
     rbm = quick(GaussianBinaryRBM, 4, max_iter=100).fit(X)

@@ -5,7 +5,7 @@ import pickle
 import numpy as np
 import pytest
 from scipy import stats
-from sklearn.decomposition import PCA
+from sklearn.decomposition import PCA, FastICA
 from sklearn.utils import estimator_checks
 
 from sklearn_grbm import ICADensity, amari_error
@@ -67,11 +67,10 @@ def test_units_move_the_score_by_the_jacobian(density, scale, shift):
     assert moved.score(scale * X + shift) == pytest.approx(expected, abs=1e-4)
 
 
-@pytest.mark.filterwarnings("ignore:Column.* are constant", "ignore:Column.* make some rows")
 def test_empty_directions_get_the_gaussian_at_the_floor():
     wide = np.column_stack([X, np.full(len(X), 5.0)])
     ica, floor = ICADensity(random_state=0).fit(wide), 1e-3 * np.sqrt(X.std(axis=0).prod())
-    wide[:, 2] += np.linspace(0, 0.01, len(X))
+    wide[:, 2] += np.linspace(0, 4 * floor, len(X))
     expected = ICADensity(random_state=0).fit(X).score_samples(X)
     expected += stats.norm(5, floor).logpdf(wide[:, 2])
     np.testing.assert_allclose(ica.score_samples(wide), expected, atol=1e-4)
@@ -115,3 +114,19 @@ def test_too_many_components_give_one_for_each_direction():
     with pytest.warns(UserWarning, match="varies in only 2 direction"):
         ica = ICADensity(n_components=3, random_state=0).fit(TRAIN)
     assert ica.score(TEST) == ICADensity(random_state=0).fit(TRAIN).score(TEST)
+
+
+def test_a_singular_iterate_is_survived(monkeypatch):
+    """FastICA in float32 can end on huge or NaN filters, depending on the processor's rounding."""
+    fit, X = FastICA.fit, np.random.default_rng(0).laplace(size=(2000, 2))
+    model = ICADensity(random_state=0)
+    expected = model.fit(X).score(X)
+    for damage in np.full((2, 2), 1e10), np.full((2, 2), np.nan):
+
+        def damaged(ica, white, damage=damage):
+            fit(ica, white)
+            ica.components_ = damage if white.dtype == np.float32 else ica.components_
+            return ica
+
+        monkeypatch.setattr(FastICA, "fit", damaged)
+        assert model.fit(X).score(X) == pytest.approx(expected, abs=0.01)

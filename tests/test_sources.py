@@ -6,7 +6,7 @@ from helpers import BITS, quick
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
-from scipy import sparse
+from scipy import signal, sparse
 
 from sklearn_grbm import BernoulliRBMInductive, GaussianBinaryRBM
 from sklearn_grbm.analysis import separate_sources
@@ -68,7 +68,7 @@ def test_sources_that_the_filters_cannot_give():
     _, mixing, X = mixed(3)
     first = np.linalg.inv(mixing)[0]
     rbm = with_filters(np.array([first, -first]))
-    with pytest.warns(UserWarning, match="only 1 distinct source"):
+    with pytest.warns(UserWarning, match="only 1 distinct source|leave sources mixed"):
         assert np.isfinite(separate_sources(rbm, X, 2).mixing).all()
     with pytest.raises(ValueError, match="Pass n_sources=2 or less"):
         separate_sources(rbm, X, 3)
@@ -78,3 +78,21 @@ def test_sources_that_the_filters_cannot_give():
         separate_sources(rbm, X[[0, 0]])
     with pytest.raises(TypeError, match="must be a GaussianBinaryRBM"):
         separate_sources(quick(BernoulliRBMInductive).fit(BITS[:100]), BITS)
+
+
+@pytest.mark.parametrize("seed", [0, 2])
+def test_a_triangle_and_a_square_wave(seed):
+    time = np.linspace(0, 8, 2000)
+    waves = np.c_[signal.sawtooth(2 * np.pi * time, 0.5), np.sign(np.sin(3 * time))]
+    X = waves @ np.random.default_rng(seed).normal(size=(2, 2))
+    rbm = GaussianBinaryRBM(4, whiten="zca", random_state=seed).fit(X)
+    assert best_correlations(separate_sources(rbm, X).sources, waves).min() > 0.97
+
+
+def test_filters_that_mix_or_miss_sources_get_a_warning():
+    _, mixing, X = mixed(2)
+    true = np.linalg.inv(mixing)
+    with pytest.warns(UserWarning, match=r"mixed: .* only 0\.9\d .* Use ICADensity"):
+        separate_sources(with_filters(np.array([[1, 0.4], [-0.4, 1]]) @ true), X)
+    with pytest.warns(UserWarning, match=r"only 1 distinct source\(s\) of 2"):
+        assert separate_sources(with_filters(np.outer([1, -1, 2, -2], true[0])), X).mixing.size == 2

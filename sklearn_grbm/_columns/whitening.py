@@ -1,13 +1,14 @@
 """Standardising and whitening maps, made from the moments of a data set."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 from scipy import linalg
 
 from .._data.moments import Moments
-from .._data.rows import MIN_SAMPLED_ROWS, Matrix, RowFunction, chunks, dense
+from .._data.rows import Matrix, RowFunction, chunks
 from .._model.scales import rough_scales
 from .._warnings import listed, warn
 from .codec import Columns
@@ -15,9 +16,20 @@ from .codec import Columns
 VARIANCE_FLOOR = 1e-6
 """The variance, among standardised columns, of the Gaussian that models an empty direction."""
 
+_STRAY_SHARE = 1e-10  # So little that no score of an ordinary row shows it.
 _N_RESCALINGS = 4  # Rounds of EM for the moments at scale 1. More hardly change the likelihood.
-_IMPROBABLE_ENERGY = 50  # In nats: ten deviations of the Gaussian in an empty direction.
 _ROUNDINGS_PER_COLUMN = 4  # An empty direction comes from a sum, whose error grows with its terms.
+
+
+def empty_energy(offsets: np.ndarray) -> np.ndarray:
+    """Return the energy of standardised offsets, each along one empty direction.
+
+    Their density is the narrow Gaussian, whose Z ``log_volume`` has, with a share of a standard
+    Cauchy distribution. So a row that leaves the data's subspace loses about 30 nats.
+    """
+    squares, height = offsets**2, _STRAY_SHARE * np.sqrt(2 * VARIANCE_FLOOR / np.pi)
+    narrow = np.log1p(-_STRAY_SHARE) - squares / (2 * VARIANCE_FLOOR)
+    return -np.logaddexp(narrow, np.log(height) - np.log1p(squares))
 
 
 @dataclass(frozen=True)
@@ -39,6 +51,8 @@ class Whitening(Columns):
     """The pseudo-inverse of ``matrix``."""
     matrix_log_det: float = 0.0
     """The log-determinant of ``matrix`` on the directions that it keeps."""
+    reach: np.ndarray | float = np.inf
+    """That of the training rows, as in ``Moments``, if it is known."""
 
     @property
     def n_empty(self) -> int:
@@ -100,13 +114,25 @@ class Whitening(Columns):
         log_det = self.matrix_log_det + float(np.linalg.slogdet(square)[1])
         return replace(self, matrix=matrix, inverse=inverse, matrix_log_det=log_det)
 
-    def _residual_energies(self, rows: np.ndarray, cells: np.ndarray) -> np.ndarray:
-        """Return each column's part (n_rows, n_features) of the energy in the empty directions."""
-        residual = (rows - self.mean) / self.scale - self._to_standardized(cells)
-        return residual**2 / (2 * VARIANCE_FLOOR)
+    @cached_property
+    def _reflection(self) -> np.ndarray:
+        """The map (n_visible, n_features) by which the residual in ``columns`` moves to the others.
+
+        It is part of the reflection that swaps the data's subspace with that of ``columns``. That
+        gives the empty directions orthonormal axes, each as near as can be to one other column.
+        """
+        assert self.inverse is not None
+        basis = np.linalg.qr(self.inverse)[0]
+        basis = basis @ nearest_rotation(basis[self.columns]).T
+        return np.linalg.solve(np.eye(len(self.columns)) + basis[self.columns], basis.T)
 
     def log_jacobian(self, rows: np.ndarray, cells: np.ndarray) -> np.ndarray | float:
-        return -self._residual_energies(rows, cells).sum(axis=1) if self.n_empty else 0.0
+        if not self.n_empty:
+            return 0.0
+        residual = (rows - self.mean) / self.scale - self._to_standardized(cells)
+        if self.matrix is not None:
+            residual -= residual[:, self.columns] @ self._reflection
+        return -empty_energy(np.delete(residual, self.columns, axis=1)).sum(axis=1)
 
     def drawn_rows(self, cells: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         if not self.n_empty:
@@ -114,21 +140,13 @@ class Whitening(Columns):
         noise = rng.normal(0, np.sqrt(VARIANCE_FLOOR), (len(cells), len(self.mean))) * self.scale
         return self.decode(cells - self.encode(noise + self.mean)) + noise
 
-    def check_scored(self, X: Matrix, scores: np.ndarray, names: np.ndarray) -> None:
-        """Name the columns in which the worst rows enter a direction that was empty in fit."""
-        if not self.n_empty:
-            return
-        worst = np.argsort(scores, kind="stable")[:MIN_SAMPLED_ROWS]
-        energies = self._residual_energies(rows := dense(X[worst]), self.encode(rows))
-        if (is_improbable := energies.sum(axis=1) > _IMPROBABLE_ENERGY + self.n_empty).any():
-            energies = energies[is_improbable]
-            # Columns that depend on each other share the residual, so all with much are named.
-            is_cause = (energies > energies.max(axis=1, keepdims=True) / 4).any(axis=0)
+    def check_given(self, row: np.ndarray, names: np.ndarray) -> None:
+        limits = 2 * self.reach + VARIANCE_FLOOR**0.5 * self.scale
+        if len(far := np.flatnonzero(np.abs(row - self.mean) > limits)):
             warn(
-                f"Column(s) {listed(names[is_cause])} make some rows of X almost impossible: row "
-                f"{worst[is_improbable][0]} loses {energies[0].sum():,.0f} nats there. In the "
-                "training rows those columns were constant, or followed exactly from others. Drop "
-                "them, or fit to more rows."
+                f"given is far outside the data in column(s) {listed(names[far])}: it has "
+                f"{row[far[0]]:g}, where the mean is {self.mean[far[0]]:g}. No training row was "
+                "like that, so the samples are guesses."
             )
 
 
@@ -137,8 +155,9 @@ def _independent_columns(axes: np.ndarray) -> np.ndarray:
     return np.sort(linalg.qr(axes.T, mode="r", pivoting=True)[1][: axes.shape[1]])
 
 
-def _nearest_rotation(matrix: np.ndarray) -> np.ndarray:
-    left, _, right = np.linalg.svd(matrix)
+def nearest_rotation(matrix: np.ndarray) -> np.ndarray:
+    """Return the nearest matrix with orthonormal rows, or columns if those are fewer."""
+    left, _, right = np.linalg.svd(matrix, full_matrices=False)
     return left @ right
 
 
@@ -191,9 +210,9 @@ def fit_whitening(moments: Moments, method: str, prefer: np.ndarray | None = Non
         divisors = np.minimum(lengths / VARIANCE_FLOOR**0.5, 1)
         if rank == len(varying) and divisors.min() == 1:
             return Whitening(mean, scale, varying)
-        rotation = _nearest_rotation(basis[columns])
+        rotation = nearest_rotation(basis[columns])
     elif method == "zca":
-        rotation = _nearest_rotation(axes_in_user_units[columns])
+        rotation = nearest_rotation(axes_in_user_units[columns])
     else:  # Each principal component gets the sign that makes its largest entry positive.
         left, _, right = np.linalg.svd(axes_in_user_units, full_matrices=False)
         rotation = right * np.sign(left[np.abs(left).argmax(axis=0), np.arange(rank)])[:, None]
@@ -215,7 +234,7 @@ def fit_leading_whitening(moments: Moments, method: str, n_leading: int | None) 
     if n_leading >= rank:
         return fit_whitening(moments, method)
     axes = pca.linear_part().decode(np.eye(n_leading, rank)).T
-    leading = _nearest_rotation(axes[_independent_columns(axes)])
+    leading = nearest_rotation(axes[_independent_columns(axes)])
     rotation = linalg.block_diag(leading, np.eye(rank - n_leading))
     return replace(pca, matrix=rotation @ pca.matrix, inverse=pca.inverse @ rotation.T)
 

@@ -7,9 +7,10 @@ import numpy as np
 
 MAX_DISCRETE_VALUES = 10
 """Numbers with more distinct values than this are continuous."""
+MIN_COUNT = 10
+"""Fewer rows say little about a value, a column's spread or a cluster."""
 
 _MIN_SHARE = 1e-4  # A rarer value lies so far out that float32 loses its hidden unit's log-odds.
-_MIN_COUNT = 10  # A value seen fewer times than this says little about its column.
 _MOSTLY = 0.8  # The share of rows from which one value makes a column "mostly constant".
 
 
@@ -25,11 +26,22 @@ class TwoValued(NamedTuple):
     second_share: np.ndarray
     """The weighted share of the rows that have ``second``."""
 
+    @property
+    def is_rare(self) -> np.ndarray:
+        """Whether a value is too rare for a hidden unit to stand for it."""
+        return np.minimum(self.second_share, 1 - self.second_share) < _MIN_SHARE
 
-def two_valued(
-    chunks: Iterable[np.ndarray], weights: np.ndarray | None, min_count: int = _MIN_COUNT
-) -> TwoValued:
-    """Find the columns with two values, neither very rare.
+    def nearly_constant(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return the columns that have such a value, and their other one."""
+        usual = np.where(self.second_share < 0.5, self.first, self.second)
+        return self.columns[self.is_rare], usual[self.is_rare]
+
+    def where(self, mask: np.ndarray) -> "TwoValued":
+        return TwoValued(*(each[mask] for each in self))
+
+
+def two_valued(chunks: Iterable[np.ndarray], weights: np.ndarray | None) -> TwoValued:
+    """Find the columns with two values.
 
     It reads all rows, as a sample could miss a rare value, but stops once no such column is left.
     """
@@ -37,7 +49,7 @@ def two_valued(
     for chunk in chunks:
         if not n_rows:
             first = second = chunk[0]
-            n_second, second_weight = np.zeros((2, len(first)))
+            second_weight = np.zeros(len(first))
             is_possible = np.ones(len(first), bool)
         # In each column, ``second`` equals ``first`` until a row with another value is met.
         differs = chunk != first
@@ -45,18 +57,15 @@ def two_valued(
         second = np.where(second == first, first_differing, second)
         is_possible &= (~differs | (chunk == second)).all(axis=0)
         weight = np.ones(len(chunk)) if weights is None else weights[n_rows : n_rows + len(chunk)]
-        n_second, second_weight = n_second + differs.sum(axis=0), second_weight + weight @ differs
+        second_weight += weight @ differs
         n_rows, total_weight = n_rows + len(chunk), total_weight + weight.sum()
         if not is_possible.any():
             break
-    share = second_weight / total_weight
-    is_possible &= np.minimum(n_second, n_rows - n_second) >= min_count
-    is_possible &= np.minimum(share, 1 - share) >= _MIN_SHARE
-    columns = np.flatnonzero(is_possible)
-    return TwoValued(columns, first[columns], second[columns], share[columns])
+    found = first, second, second_weight / total_weight
+    return TwoValued(np.arange(len(first)), *found).where(is_possible & (first != second))
 
 
 def mostly_constant(rows: np.ndarray) -> np.ndarray:
     """Return a mask (n_columns,) of the columns that vary, but have one value in most rows."""
     n_usual = (rows == np.median(rows, axis=0)).sum(axis=0)
-    return (n_usual >= max(_MIN_COUNT, _MOSTLY * len(rows))) & (n_usual < len(rows))
+    return (n_usual >= max(MIN_COUNT, _MOSTLY * len(rows))) & (n_usual < len(rows))

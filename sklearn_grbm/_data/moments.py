@@ -2,10 +2,11 @@
 
 The covariance is kept as a square root. Its square would lose any direction whose deviation is
 under 1e-8 of the largest, would underflow for tiny numbers, and would be far larger than wide data.
+The root is saved with a model, so it depends on the rows only through their covariance.
 """
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -44,8 +45,10 @@ def _with_rows(root: np.ndarray, rows: np.ndarray) -> np.ndarray:
         )
     if n_rows < n_columns:
         return np.vstack([root, rows])
-    if len(root) < n_columns:  # From here on, the root is the square triangle of a QR.
-        return linalg.qr(np.vstack([root, rows]), mode="r", check_finite=False)[0][:n_columns]
+    if len(root) < n_columns:
+        # From here on, the root is the square triangle of a QR. It starts from zeros, as LAPACK
+        # leaves the row of a constant column as it finds it.
+        root, rows = np.zeros((n_columns, n_columns)), np.vstack([root, rows])
     return linalg.lapack.dtpqrt(0, min(_QR_BLOCK, n_columns), root, rows)[0] if n_columns else root
 
 
@@ -76,6 +79,8 @@ class Moments:
     """If rows were weighted: the sum of their weights, less ``n_rows``."""
     precision: np.ndarray | float = np.inf
     """Each column's relative rounding error. Infinite while it has held only whole numbers."""
+    reach: np.ndarray | float = 0.0
+    """Each column's furthest value from its mean, rounded up to a power of 2 to show no cell."""
 
     @classmethod
     def empty(cls, n_columns: int, *, full: bool) -> Self:
@@ -98,7 +103,7 @@ class Moments:
         then that at scale 1. ``weights`` has one for each row of all the blocks, with a mean of 1.
         """
         n_rows, mean, root, precision = self.n_rows, self.mean, self.root, self.precision
-        total = n_rows + self.excess_weight
+        total, reach = n_rows + self.excess_weight, self.reach
         with np.errstate(over="ignore", invalid="ignore"):
             for chunk in (chunk.astype(np.float64, copy=False) for chunk in blocks):
                 own = inverse_variance(chunk) if inverse_variance else None
@@ -119,9 +124,20 @@ class Moments:
                     examined = chunk[:: len(chunk) // _N_PRECISION_ROWS + 1]
                     precision = np.minimum(precision, _precision_of(examined))
                 n_rows, total, mean = n_rows + len(chunk), total + weight, mean + share * shift
-            moments = type(self)(n_rows, mean, root, float(total - n_rows), precision)
+                fraction, exponent = np.frexp(np.abs(chunk - mean).max(axis=0))
+                reach = np.maximum(reach, np.ldexp(np.ceil(fraction), exponent))
+            if 0 < len(root) < len(mean):  # So far, such a root is the centred rows themselves.
+                triangle, order = linalg.qr(root, mode="r", pivoting=True, check_finite=False)
+                root = triangle[:, np.argsort(order)]
+            moments = type(self)(n_rows, mean, root, float(total - n_rows), precision, reach)
             moments._check_range()
         return moments
+
+    def with_constants(self, columns: np.ndarray, values: np.ndarray) -> Self:
+        """Return the moments that the rows would have with these values in these columns."""
+        mean = self.mean.copy()
+        mean[columns] = values
+        return replace(self, mean=mean, root=self.root * ~np.isin(np.arange(len(mean)), columns))
 
     def _check_range(self) -> None:
         std = self.std

@@ -15,6 +15,7 @@ from .._data.rows import (
     Matrix,
     RowFunction,
     SparseFunction,
+    dense,
     finite_scores,
     has_sparse_form,
     map_rows,
@@ -29,7 +30,7 @@ from .._training.state import TrainingState
 from .._validation import check_parameters, draw_seed
 from . import inputs
 from .base import BaseRBM
-from .diagnostics import far_cells
+from .diagnostics import without_far_rows
 from .distribution import checksum
 from .parameters import ArrayParameters
 from .state import FitState
@@ -57,12 +58,17 @@ class ArrayRBM(ArrayParameters, BaseRBM):
         min_rows = self._min_rows if is_new and not is_stream else 1
         return inputs.check_rows(self, X, reset=is_new, min_rows=min_rows)
 
+    def _write(self, rows: np.ndarray, X: Any = None, read: Matrix = None) -> np.ndarray:
+        """Observed cells come back as the user gave them, and not as the model read them."""
+        if read is not None:
+            np.copyto(rows, cells := dense(read), where=~np.isnan(cells))
+        return rows
+
     def _without_far_values(
         self, rows: Matrix, weights: np.ndarray | None, is_stream: bool
     ) -> tuple[Matrix, np.ndarray | None]:
         earlier = self._state.moments if is_stream else None
-        far_cells(self, rows, weights, earlier, self._continuous_columns())
-        return rows, weights
+        return without_far_rows(self, rows, weights, earlier, self._continuous_columns())
 
     def _read_cell(self, key: Hashable, value: Any) -> tuple[int, float]:
         position = position_of(key, inputs.column_names(self).tolist(), "given")

@@ -1,18 +1,20 @@
 """Warnings of data that a density suits badly, and of fits that are plainly useless."""
 
+from functools import reduce
 from typing import Any
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
+from .._data.discrete import MAX_DISCRETE_VALUES, MIN_COUNT
 from .._data.moments import Moments
 from .._data.rows import (
     MIN_SAMPLED_ROWS,
     N_SAMPLED_ROWS,
     Matrix,
     Rows,
+    chunks,
     dense,
-    map_rows,
     sample_positions,
 )
 from .._inference.annealer import Annealer
@@ -26,10 +28,11 @@ from .._training.training_set import N_ROUGH_CHAINS, TrainingSet
 from .._warnings import listed, warn
 from .inputs import named
 
-# A value is far out if it lies so many typical deviations from its column's centre, and so many
-# times further than any value that is not. Heavy tails reach as far, but leave no such gap.
-_FAR_DEVIATIONS, _FAR_GAP = 300, 10
-_MIN_ROWS_FOR_SPREAD = 10  # Fewer values say too little to call one of them far out.
+# A value is far out if it lies so many typical deviations from its column's centre, and beyond a
+# gap: it is so many times as far as the next. A heavy tail has wide gaps of its own, so the ratio
+# must also be this power of the one that the next ten values span. A Pareto tail passes that test
+# in one column of 300.
+_FAR_DEVIATIONS, _FAR_GAP, _TAIL_POWER = 100, 10, 3
 
 Spread = tuple[np.ndarray, np.ndarray]
 """Each column's centre and its typical deviation from that. An infinite one exempts the column."""
@@ -41,19 +44,29 @@ def _medians(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return np.sort(values, axis=0)[(counts - 1) // 2, np.arange(len(counts))], counts
 
 
-def _robust_spread(X: Matrix) -> Spread:
-    center, _ = _medians(sample := dense(X[sample_positions(X.shape[0], X.shape[1], None)]))
+def _robust_spread(X: Matrix, index: np.ndarray) -> Spread:
+    center, _ = _medians(sample := dense(X[index[sample_positions(len(index), X.shape[1], None)]]))
     deviations = np.abs(sample - center)
     # Without the rows at the centre, as most rows of a sparse column are.
     deviation, counts = _medians(np.where(deviations > 0, deviations, np.nan))
-    return center, np.where(counts >= _MIN_ROWS_FOR_SPREAD, deviation, np.inf)
+    return center, np.where(counts >= MIN_COUNT, deviation, np.inf)
 
 
 def _stream_spread(moments: Moments | None) -> Spread | None:
     """Return the spread of a stream's earlier rows, if they are enough."""
-    if moments is None or moments.n_rows < _MIN_ROWS_FOR_SPREAD:
+    if moments is None or moments.n_rows < MIN_COUNT:
         return None
     return moments.mean, np.where(moments.std > 0, moments.std, np.inf)
+
+
+def _beyond_gap(distances: np.ndarray) -> np.ndarray:
+    """Return which of a column's distances are far out. Many distinct ones are a cluster."""
+    rising = np.unique(np.fmax(np.append(distances, 1), 1))
+    for at in range(max(len(rising) - MAX_DISCRETE_VALUES, 1), len(rising)):
+        span = rising[at - 1] / rising[max(at - 1 - MIN_COUNT, 0)]
+        if rising[at] >= max(_FAR_DEVIATIONS, rising[at - 1] * max(_FAR_GAP, span**_TAIL_POWER)):
+            return distances >= rising[at]
+    return np.zeros(len(distances), bool)
 
 
 def far_cells(
@@ -68,43 +81,35 @@ def far_cells(
     Only rows with weight count, and only these ``columns``. Without the moments of enough
     ``earlier`` rows, they are compared with each other.
     """
-    none = np.empty(0, int), np.empty(0, int)
     columns = np.arange(X.shape[1]) if columns is None else columns
     X = X[:, columns] if len(columns) < X.shape[1] else X
-    if not len(columns):
-        return none
-    with np.errstate(over="ignore", invalid="ignore"):
-        center, deviation = _stream_spread(earlier) or _robust_spread(X)
-
-        def distances(rows: np.ndarray) -> np.ndarray:
-            return np.abs(rows - center) / deviation
-
-        furthest = map_rows(lambda rows: np.fmax.reduce(distances(rows), 1, initial=1), X, float)
-        furthest[weights == 0] = 1
-        if furthest.max() < _FAR_DEVIATIONS:
-            return none
-        rising = np.sort(np.append(furthest, 1))
-        past_gap = rising[1:][rising[1:] >= np.maximum(_FAR_GAP * rising[:-1], _FAR_DEVIATIONS)]
-        if not len(past_gap):
-            return none
-        far = np.flatnonzero(furthest >= past_gap[0])
-        among_far, positions = np.nonzero(distances(dense(X[far])) >= past_gap[0])
-    warn(
-        f"X has values far beyond all others in row(s) {listed(far)}: row {far[0]} has "
-        f"{X[far[0], positions[0]]:g} in column {named(estimator, columns[positions[:1]])}. "
-        "They would distort the model of all other rows, so training leaves them out."
-    )
-    return far[among_far], columns[positions]
-
-
-def warn_of_constant_columns(estimator: Any, std: np.ndarray) -> None:
-    """Name the columns whose standard deviation (n_features,) is zero."""
-    if len(constant := np.flatnonzero(std == 0)):
+    index, cells = np.arange(X.shape[0]) if weights is None else np.flatnonzero(weights), []
+    if len(columns) and len(index):
+        with np.errstate(over="ignore", invalid="ignore"):
+            center, deviation = _stream_spread(earlier) or _robust_spread(X, index)
+            reach = reduce(np.fmax, (np.fmax.reduce(np.abs(rows - center)) for rows in chunks(X)))
+            for at in np.flatnonzero(reach / deviation >= _FAR_DEVIATIONS):
+                distances = np.abs(dense(X[:, [at]])[index, 0] - center[at]) / deviation[at]
+                cells += [(row, at) for row in index[_beyond_gap(distances)]]
+    rows, positions = np.array(sorted(cells), int).reshape(-1, 2).T
+    if cells:
         warn(
-            f"Column(s) {named(estimator, constant)} of X are constant, so a row with any "
-            "other value there will score as almost impossible. Drop them, as VarianceThreshold "
-            "does, or fit to rows in which they vary."
+            f"X has values far beyond all others in row(s) {listed(np.unique(rows))}: row "
+            f"{rows[0]} has {X[rows[0], positions[0]]:g} in column "
+            f"{named(estimator, columns[positions[:1]])}. They would distort the model of all "
+            "other rows, so training leaves them out."
         )
+    return rows, columns[positions]
+
+
+def without_far_rows(
+    estimator: Any, X: Matrix, weights: np.ndarray | None = None, *options: Any
+) -> tuple[Matrix, np.ndarray | None]:
+    """Return the rows that have no ``far_cells``, and their weights. The arguments are the same."""
+    if not len(far := far_cells(estimator, X, weights, *options)[0]):
+        return X, weights
+    kept = np.delete(np.arange(X.shape[0]), far)
+    return X[kept], None if weights is None else weights[kept]
 
 
 def warn_of_floored_columns(estimator: Any, positions: np.ndarray) -> None:
@@ -112,8 +117,8 @@ def warn_of_floored_columns(estimator: Any, positions: np.ndarray) -> None:
         warn(
             f"sigma stopped at its floor ({SIGMA_FLOOR} of the data's standard deviation), or "
             f"would with more training, for column(s) {named(estimator, positions)}. They "
-            "look discrete or mostly constant, so the floor decides their part of the score. Add "
-            "noise at their resolution, or leave them out."
+            "look discrete or mostly constant, so the floor decides their part of the score. Use "
+            "MixedRBM, or add noise at their resolution."
         )
 
 

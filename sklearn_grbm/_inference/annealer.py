@@ -48,6 +48,8 @@ class DataSummary:
         sample = rows.sample(max(N_SAMPLED_ROWS, n_states), rng)
         chances = np.vstack([expit(rbm.hidden_logits(x)) for x in sample.at_scale_one(rbm, rng)])
         states = rng.random((n_states, rbm.n_hidden)) < chances[np.arange(n_states) % len(sample)]
+        # Few rows are used again. In a pattern, the mean of one row's draws would give it away.
+        rng.shuffle(states[len(sample) :])
         return cls(mean, chances.mean(axis=0), states, rows.n_effective)
 
     def updated(self, rbm: RBM, rows: Rows, data_mean: np.ndarray, seed: int) -> Self:

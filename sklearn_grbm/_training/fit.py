@@ -48,7 +48,7 @@ def _run(
     plan: Plan, data: Split, observer: EpochObserver, resumed: TrainingState | None, seed: int
 ) -> Run:
     # A start must not see the validation rows, or early stopping would favour it.
-    start = resumed or TrainingState(initial_rbm(plan, data.train, seed), seed)
+    start = resumed or TrainingState(initial_rbm(plan, data.train, data.whole.rows, seed), seed)
     seen = data.whole if plan.finishes_on_all_rows else data.train
     run = balanced(plan, seen, train(plan, data, start, observer), start)
     if run.fallback and is_far_worse(plan, seen, run.state.result, run.fallback.result, seed):
@@ -75,7 +75,12 @@ def _validation_split(plan: Plan, data: TrainingSet, seed: int) -> Split:
             f"early_stopping would hold out all {len(rows)} sample(s) of X. Give more rows, "
             "or lower validation_fraction."
         )
-    validation, rest = np.split(np.random.default_rng(seed).permutation(len(rows)), [n_validation])
+    order = np.random.default_rng(seed).permutation(len(rows))
+    if data.layer.n_normal and not rows.vary:
+        # A row that holds most of a column's variance is trained on, or sigma would shrink.
+        peaks = np.hstack([np.abs(chunk).max(axis=1, initial=0) for chunk in rows.chunks()])
+        order = order[np.argsort(peaks[order] ** 2 > len(rows) / 2, kind="stable")]
+    validation, rest = np.split(order, [n_validation])
     held_out = rows.subset(np.sort(validation))
     if rows.weights is not None:  # Drawn by weight, they need none in a mean score.
         held_out = held_out.evenly(n_validation)

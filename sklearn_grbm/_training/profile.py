@@ -8,7 +8,7 @@ import numpy as np
 
 from .._columns.whitening import fit_whitening
 from .._data.clusters import far_clusters
-from .._data.discrete import two_valued
+from .._data.discrete import TwoValued, two_valued
 from .._data.moments import Moments
 from .._data.rows import Matrix, Rows, chunks, dense, sample_positions
 from .._model.layer import Layer
@@ -52,8 +52,13 @@ class Profile:
         return dense(self.rows[sample_positions(n_rows, n_columns, self.weights)])
 
     @cached_property
+    def two_valued(self) -> TwoValued:
+        return two_valued(chunks(self.rows), self.weights)
+
+    @property
     def two_valued_columns(self) -> np.ndarray:
-        return two_valued(chunks(self.rows), self.weights).columns
+        """Those that a hidden unit can stand for."""
+        return self.two_valued.columns[~self.two_valued.is_rare]
 
     @cached_property
     def has_sparse_sources(self) -> bool:

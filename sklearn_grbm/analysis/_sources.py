@@ -1,13 +1,16 @@
 """Independent sources from the filters of a Gaussian RBM."""
 
 import numpy as np
+from numpy.random import default_rng
 from numpy.typing import ArrayLike
 from sklearn.utils import Bunch
 
-from .._columns.whitening import fit_whitening
+from .._columns.whitening import fit_whitening, nearest_rotation
 from .._data.moments import Moments
-from .._data.rows import Matrix, chunks, map_rows
+from .._data.rows import Matrix, Rows, chunks, map_rows
 from .._gaussian import GaussianBinaryRBM
+from .._training.profile import sample_for_ica
+from .._training.starts.ica import independent_axes
 from .._validation import COUNT, check_value
 from .._warnings import warn
 from ..metrics import _merged_axes
@@ -16,6 +19,8 @@ from ._checks import check_rbm
 # Independent sources have orthogonal axes in white space, whose singular values are 1. Two axes
 # that are 25 degrees apart give this value, and count as one source.
 _MIN_SINGULAR_VALUE = 0.3
+_MIN_AGREEMENT = 0.97  # Such a signal has the others in it at a quarter of its own amplitude.
+_REMEDY = "Use ICADensity; or lower n_sources, or fit with whiten='zca' and more n_components."
 
 
 def weighted_filters(rbm: GaussianBinaryRBM, X: Matrix) -> np.ndarray:
@@ -28,7 +33,7 @@ def _n_distinct(axes: np.ndarray) -> int:
     return int(np.sum(np.linalg.svd(axes, compute_uv=False) > _MIN_SINGULAR_VALUE))
 
 
-def _source_axes(filters: np.ndarray, n_sources: int | None) -> np.ndarray:
+def _source_axes(filters: np.ndarray, n_sources: int | None, n_expected: int) -> np.ndarray:
     """Merge filters (n_filters, rank) of white rows into orthonormal axes (n_sources, rank)."""
     most = min(filters.shape)
     if not most:
@@ -44,17 +49,14 @@ def _source_axes(filters: np.ndarray, n_sources: int | None) -> np.ndarray:
     axes = _merged_axes(filters, most)
     while (n_distinct := _n_distinct(axes)) < len(axes):
         axes = _merged_axes(filters, n_distinct)
-    if n_sources is not None and n_sources > len(axes):
-        warn(
-            f"The model's filters give only {len(axes)} distinct source(s) of the {n_sources} "
-            "asked for. Lower n_sources, or fit with whiten='zca', more n_components or n_init."
-        )
-        axes = _merged_axes(filters, n_sources)
+    if n_expected > len(axes):
+        warn(f"The filters give only {len(axes)} distinct source(s) of {n_expected}. {_REMEDY}")
+        axes = _merged_axes(filters, n_sources or len(axes))
     # Spare axes are dropped and not merged, as they would mix noise into the others.
     squares = (filters @ axes.T) ** 2
-    strength = np.bincount(squares.argmax(axis=1), squares.max(axis=1), len(axes))
-    left, _, right = np.linalg.svd(axes[np.argsort(-strength)[:n_sources]], full_matrices=False)
-    return left @ right
+    strength = np.sqrt(np.bincount(squares.argmax(axis=1), squares.max(axis=1), len(axes)))
+    # A strong filter has a precise direction, so the weak axes give way to make all orthogonal.
+    return nearest_rotation((strength[:, None] * axes)[np.argsort(-strength)[:n_sources]])
 
 
 def separate_sources(rbm: GaussianBinaryRBM, X: ArrayLike, n_sources: int | None = None) -> Bunch:
@@ -62,8 +64,9 @@ def separate_sources(rbm: GaussianBinaryRBM, X: ArrayLike, n_sources: int | None
 
     A model of whitened data lines its filters up with the sources, often in opposite pairs. They
     are merged into one direction for each, as in :func:`~sklearn_grbm.metrics.recovery_error`.
-    This is less reliable than FastICA: sources can stay mixed if they have extreme outliers, or if
-    many more columns hold only noise. ``Whitener(n_components=...)`` removes such columns first.
+    This is less reliable than FastICA: sources can stay mixed if they are flat-topped or have
+    extreme outliers, or if many more columns hold only noise. ``Whitener(n_components=...)``
+    removes such columns first.
 
     Parameters
     ----------
@@ -85,6 +88,12 @@ def separate_sources(rbm: GaussianBinaryRBM, X: ArrayLike, n_sources: int | None
         ``sources == (X - mean) @ unmixing.T``, and ``sources @ mixing.T + mean`` is the
         least-squares reconstruction of X.
 
+    Warns
+    -----
+    UserWarning
+        If the filters miss a source, or if FastICA's iteration would turn one of the results
+        further than to a correlation of 0.97. That iteration is only a check.
+
     Examples
     --------
     >>> from sklearn_grbm import GaussianBinaryRBM, analysis, metrics
@@ -100,7 +109,15 @@ def separate_sources(rbm: GaussianBinaryRBM, X: ArrayLike, n_sources: int | None
     rows = rbm._read(X, min_rows=2)
     whitening = fit_whitening(Moments.of(rows), "zca")
     filters = whitening.filters_forward(weighted_filters(rbm, rows))
-    axes = _source_axes(filters[filters.any(axis=1)], n_sources)
+    n_expected = n_sources or min(len(filters) // 2, filters.shape[1])
+    axes = _source_axes(filters[filters.any(axis=1)], n_sources, n_expected)
+    white = sample_for_ica(Rows(rows, np.arange(rows.shape[0]), whitening.encode), default_rng(0))
+    agreement = np.abs((axes * independent_axes(white.to_float64(), axes)).sum(axis=1)).min()
+    if agreement < _MIN_AGREEMENT:
+        warn(
+            f"The filters leave sources mixed: one has a correlation of only {agreement:.2f} with "
+            f"the independent source that is nearest to it. {_REMEDY}"
+        )
 
     patterns = whitening.linear_part().decode(axes)  # (n_sources, n_features)
     signs = np.sign(np.take_along_axis(patterns, np.abs(patterns).argmax(axis=1)[:, None], axis=1))

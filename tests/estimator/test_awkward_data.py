@@ -1,21 +1,30 @@
 """Rows and columns that a density would get wrong without a word."""
 
 import copy
-import warnings
 from collections import Counter
 
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import quick
+from helpers import LAPLACE, assert_same_model, quick
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
 from scipy.stats import bernoulli
-from sklearn.datasets import load_wine
+from sklearn.base import clone
+from sklearn.datasets import load_breast_cancer, load_wine
 from sklearn.exceptions import NotFittedError
 
-from sklearn_grbm import GaussianBinaryRBM, ICADensity, MixedRBM, Whitener, _ica, _whitening
+from sklearn_grbm import (
+    GaussianBinaryRBM,
+    ICADensity,
+    MixedRBM,
+    Whitener,
+    _ica,
+    _whitening,
+    compare_with_fastica,
+)
 from sklearn_grbm._data.discrete import two_valued
 from sklearn_grbm._estimator.weights import merged_copies
 from sklearn_grbm._model.gaussian import SIGMA_FLOOR
@@ -50,12 +59,42 @@ def test_a_sentinel_row_is_named_and_removes_no_direction(name, value, dtype):
         assert rank_of(MODELS[name]().fit(with_sentinel(value).astype(dtype))) == 5
 
 
-def test_a_sentinel_row_costs_the_other_rows_only_one_wide_direction():
-    X = with_sentinel(-99999)
+@pytest.mark.parametrize("name", ["gaussian", "ica", "whitener"])
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize(("rows", "columns"), [([17], slice(None)), (range(0, 2000, 5), 2)])
+def test_far_rows_give_the_model_of_the_others(name, form, rows, columns):
+    with pytest.warns(UserWarning, match="leaves them out"):
+        model = MODELS[name]().fit(form(with_sentinel(-999, rows, columns)))
+    expected = MODELS[name]().fit(form(np.delete(L, rows, axis=0)))
+    assert_array_equal(model.transform(L), expected.transform(L))
+
+
+def test_a_heavy_tail_does_not_hide_another_columns_sentinel():
+    X = np.c_[with_sentinel(-999, 17, 0), np.random.default_rng(0).standard_cauchy(2000)]
+    with pytest.warns(UserWarning, match=r"row\(s\) 17: row 17 has -999 in column 0"):
+        assert Whitener().fit(X).mean_[0] == pytest.approx(0, abs=0.1)
+
+
+def test_far_rows_are_judged_among_the_rows_with_weight():
+    X = np.vstack([with_sentinel(-99999)[:500], 1e6 + L])
+    weights, kept = np.r_[np.arange(500) % 3 + 1, np.zeros(2000)], np.delete(np.arange(500), 17)
+    with pytest.warns(UserWarning, match=r"row\(s\) 17: "):
+        rbm = quick(GaussianBinaryRBM).fit(X, sample_weight=weights)
+    assert_same_model(rbm, quick(GaussianBinaryRBM).fit(X[kept], sample_weight=weights[kept]))
+
+
+def test_a_far_cluster_is_no_sentinel():
+    X = L + 1e4 * (np.arange(2000) < 100)[:, None]
+    assert_allclose(Whitener().fit(X).mean_, X.mean(axis=0))
+    stream = quick(GaussianBinaryRBM).partial_fit(X[100:]).partial_fit(X[:100])
+    assert_allclose(stream.whitener_.mean_, X.mean(axis=0))
+
+
+def test_the_comparison_leaves_far_rows_out_of_every_model():
+    options = {"rbm": quick(GaussianBinaryRBM, 4, max_iter=2), "n_trials": 1, "random_state": 0}
     with pytest.warns(UserWarning, match="row 17"):
-        rbm = GaussianBinaryRBM(random_state=0, max_iter=20).fit(X)
-    one_gaussian = -np.linalg.slogdet(2 * np.pi * np.e * np.cov(X.T))[1] / 2
-    assert rbm.score(L) > one_gaussian
+        table = compare_with_fastica(with_sentinel(-99999), L, **options)
+    assert table["test_log_likelihood"].min() > -9  # One Gaussian has -8.8.
 
 
 @pytest.mark.filterwarnings("ignore:sigma stopped")
@@ -66,11 +105,19 @@ def test_sentinel_cells_are_named_with_their_column(name):
         MODELS[name]().fit(table)
 
 
-def test_a_sentinel_is_named_in_a_stream_unless_it_has_no_weight():
-    rbm, X = quick(GaussianBinaryRBM).partial_fit(L[:200]), with_sentinel(-99999)
+EMPTY_CHUNK = pytest.mark.xfail(strict=True, reason="later_chunk needs a row with weight")
+
+
+@pytest.mark.parametrize("weights", [None, pytest.param(np.arange(200) % 3 + 1, marks=EMPTY_CHUNK)])
+def test_a_stream_leaves_sentinels_out_and_names_those_with_weight(weights):
+    rbm = quick(GaussianBinaryRBM).partial_fit(L[:200], sample_weight=weights)
+    X = with_sentinel(-999)
     rbm.partial_fit(X[:100], sample_weight=np.arange(100) != 17)
-    with pytest.warns(UserWarning, match=r"row\(s\) 0:"):
-        rbm.partial_fit(X[17:18])
+    expected = copy.deepcopy(rbm).partial_fit(np.delete(X[:100], 17, axis=0))
+    with pytest.warns(UserWarning, match=r"row\(s\) 0, 1:"):
+        rbm.partial_fit(X[[17, 17]])
+    with pytest.warns(UserWarning, match=r"row\(s\) 17:"):
+        assert_same_model(rbm.partial_fit(X[:100]), expected)
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -78,8 +125,8 @@ def test_heavy_tails_and_sparse_columns_are_no_sentinels(seed):
     rng, shape = np.random.default_rng(seed), (5000, 2)
     spiked = (rng.random(shape) < 0.05) * rng.gamma(2, 1000, shape)
     X = np.c_[rng.lognormal(0, 2, shape), rng.standard_t(2, shape), spiked]
-    with warnings.catch_warnings(action="error"):
-        assert Whitener().fit(X).rank_ == 6
+    X = np.c_[X, rng.standard_cauchy(shape), rng.pareto(0.7, shape)]
+    assert_allclose(Whitener().fit(X).mean_, X.mean(axis=0))
 
 
 def under_a_hum(amplitude):
@@ -128,16 +175,66 @@ def test_a_column_too_small_to_divide_by_is_refused():
         Whitener().fit(L * [1, 1e-305, 1, 1, 1])
 
 
-@pytest.mark.parametrize("name", ["gaussian", "ica"])
-def test_a_constant_column_is_named_by_fit_and_by_score(name):
-    table = pd.DataFrame(L, columns=list("abcde"))
-    with pytest.warns(UserWarning, match=r"Column\(s\) 'b', 'd' of X are constant"):
-        model = MODELS[name]().fit(table.assign(b=1.0, d=0.0))
-    fold = table[:200].assign(b=1.0, d=0.0)
-    assert model.score(fold) > -6
-    fold.loc[150, "d"] = 1
-    with pytest.warns(UserWarning, match=r"Column\(s\) 'd' make .* row 150 loses"):
-        model.score(fold)
+EMPTY = {
+    "zca": lambda: quick(GaussianBinaryRBM, 2, whiten="zca"),
+    "learned": lambda: quick(GaussianBinaryRBM, 2, whiten="learned"),
+    "scales": lambda: quick(GaussianBinaryRBM, 2, n_scales=3),
+    "ica": lambda: ICADensity(random_state=0),
+}
+
+
+@pytest.mark.parametrize("name", EMPTY)
+def test_a_row_that_leaves_the_subspace_loses_tens_of_nats_however_many_columns_are_constant(name):
+    X = np.c_[L[:500], L[:500, :2].sum(axis=1), L[:500, 2:4] * 100, np.zeros((500, 100))]
+    model = EMPTY[name]().fit(X)
+    changed = X[0] + np.eye(108)[[0, 5, 6, 8, 107]] * np.maximum(X.std(axis=0), 1)
+    losses = model.score(X[:1]) - model.score_samples(changed)
+    assert losses.min() > 20 and losses.max() < 40
+
+
+@pytest.mark.parametrize("method", ["fit", "partial_fit"])
+def test_sparse_rows_lose_as_much_in_a_constant_column_and_samples_stay_on_it(method):
+    X = np.c_[L[:200], np.full(200, 3.0), np.zeros((200, 600))]
+    rbm = getattr(quick(GaussianBinaryRBM, 2, whiten="standardize"), method)(X)
+    changed = X[0] + np.eye(606)[[5, 6]] * [[-3], [1]]
+    scores = rbm.score_samples(sparse.csr_array(changed))
+    assert_allclose(scores, rbm.score_samples(changed))
+    assert_allclose(rbm.score(X[:1]) - scores, 32, atol=2)
+    assert np.abs(rbm.sample(500, 0) - X[0])[:, 5:].max() < 0.01
+
+
+@pytest.mark.parametrize("name", EMPTY)
+@pytest.mark.parametrize("slope", [0, 2])
+def test_the_tails_of_empty_directions_are_normalised(name, slope, monkeypatch):
+    """Their share is raised to one that quadrature can see."""
+    monkeypatch.setattr("sklearn_grbm._columns.whitening._STRAY_SHARE", 0.3)
+    X = L[:300, :1] * [1, slope, -slope] + [0, 5, 1]
+    model, (nodes, step) = EMPTY[name]().fit(X), np.linspace(-15, 15, 61, retstep=True)
+    direction = np.array([1, slope, -slope])
+    standard = X.std(axis=0) if slope else np.full(3, X[:, 0].std())
+    # The axes of the residual are near the other two columns, so that a grid on any would do only
+    # if it were very fine. This one follows the narrow ridges: it is the reflection of the columns.
+    kept = model._whitening.columns if name == "ica" else model._columns.columns
+    unit, first = direction / standard / np.linalg.norm(direction / standard), np.eye(3)[kept[0]]
+    mirror = unit * np.sign(unit @ first) + first
+    axes = np.delete(np.eye(3) - 2 * np.outer(mirror, mirror) / (mirror @ mirror), kept, axis=0)
+    axes = np.vstack([unit, axes]) * standard
+    along, across = np.linspace(-9, 9, 61), 1e-3 * np.sinh(nodes)
+    grid = np.stack(np.meshgrid(np.sinh(along / 2), across, across, indexing="ij"), axis=-1)
+    widths = np.cosh(along / 2) * 0.15, *[1e-3 * np.cosh(nodes) * step] * 2
+    density = np.exp(model.score_samples(grid.reshape(-1, 3) @ axes + X.mean(axis=0)))
+    total = np.einsum("ijk,i,j,k", density.reshape(61, 61, 61), *widths) * abs(np.linalg.det(axes))
+    assert total == pytest.approx(1, abs=0.01)
+
+
+@pytest.mark.parametrize("whiten", ["auto", "zca", None])
+def test_a_given_value_far_outside_the_data_is_named(whiten):
+    table = pd.DataFrame({"age": 40 + 5 * L[:, 0], "rare": np.arange(2000) < 5, "zero": 0.0})
+    rbm = quick(GaussianBinaryRBM, 4, whiten=whiten, max_iter=2).fit(table.astype(float))
+    assert rbm.sample(2, given={"age": table.age.max(), "rare": 1, "zero": 0}).shape == (2, 3)
+    for name, value in ("age", 300), ("rare", -5), ("zero", 1):
+        with pytest.warns(UserWarning, match=rf"far outside the data in column\(s\) '{name}':"):
+            rbm.sample(given={name: value})
 
 
 def test_a_table_says_which_constant_column_costs_a_row():
@@ -171,7 +268,7 @@ def test_rows_that_repeat_by_chance_are_not_merged(X):
     assert rows is X and weights is None
 
 
-@pytest.mark.filterwarnings("ignore:sigma stopped", "ignore:The model gives its modes")
+@pytest.mark.filterwarnings("ignore:The model gives its modes")
 @pytest.mark.parametrize("n_ones", [1, 10, 30, 100, 150, 185, 9815, 9970])
 @pytest.mark.parametrize("seed", [0, 1])
 def test_a_column_of_bits_with_any_share(n_ones, seed):
@@ -183,7 +280,36 @@ def test_a_column_of_bits_with_any_share(n_ones, seed):
     gain = quick(GaussianBinaryRBM, max_iter=5, random_state=seed).fit(X).score(X) - one_gaussian
     # The best model has the bit's entropy, and noise at the floor in place of a unit variance.
     best = 0.5 - np.log(SIGMA_FLOOR) - bernoulli.entropy(n_ones / 10_000)
-    assert gain > -0.5 if n_ones == 1 else gain == pytest.approx(best, abs=0.1)
+    assert gain == pytest.approx(best, abs=0.1)
+
+
+def gain_of_a_flag(X, n_ones, fit):
+    """Return what a 0/1 column adds to the expected test score, beyond an independent Gaussian."""
+    train, test = np.array_split(np.random.default_rng(0).permutation(X), [2 * len(X) // 3])
+    flag = np.arange(len(train)) < n_ones
+    rbm = fit(np.c_[train, flag])
+    scores = [rbm.score(np.c_[test, np.full(len(test), value)]) for value in (0, 1)]
+    independent = fit(train).score(test) - np.log(2 * np.pi * np.e * flag.var()) / 2
+    return np.average(scores, weights=[len(train) - n_ones, n_ones]) - independent
+
+
+@pytest.mark.parametrize("n_ones", [1, 3, 12])
+def test_a_few_ones_cost_correlated_columns_nothing(n_ones):
+    rbm = GaussianBinaryRBM(16, random_state=0)
+    assert gain_of_a_flag(load_breast_cancer().data, n_ones, lambda X: clone(rbm).fit(X)) > 0
+
+
+@pytest.mark.parametrize("unit", [1, 1000])
+def test_a_single_one_among_very_many_rows_costs_nothing(unit):
+    rbm = quick(GaussianBinaryRBM, 4, max_iter=5)
+    assert gain_of_a_flag(unit * LAPLACE, 1, lambda X: clone(rbm).fit(X)) > 0
+
+
+def test_the_only_one_is_not_held_out():
+    """With this seed it would be, and then sigma would shrink to the zeros."""
+    rbm = GaussianBinaryRBM(2, init="random", validation_fraction=0.9, random_state=0)
+    rbm.set_params(whiten="standardize", max_iter=300, early_stopping=True)
+    assert gain_of_a_flag(L[:, :2], 1, lambda X: clone(rbm).fit(X)) > -1
 
 
 @pytest.mark.parametrize("seed", range(10))
@@ -195,7 +321,7 @@ def test_two_valued_columns_are_those_that_counting_finds(seed):
     expected = {}
     for index, column in enumerate(X.T):
         counts, share = Counter(column).values(), np.average(column != column[0], weights=weights)
-        if len(counts) == 2 and min(counts) >= 10 and 1e-4 <= share <= 1 - 1e-4:
+        if len(counts) == 2:
             expected[index] = column[0], column[column != column[0]][0], share
     found = two_valued(np.array_split(X, 1 + 3 * seed), weights)
     assert list(found.columns) == list(expected)

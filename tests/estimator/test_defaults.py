@@ -17,7 +17,6 @@ from sklearn_grbm import BernoulliRBMInductive, GaussianBinaryRBM
 
 
 @pytest.mark.filterwarnings("ignore:sigma stopped")
-@pytest.mark.filterwarnings("ignore:Column.* are constant")
 def test_digit_features(array_estimator):
     X, y = datasets.load_digits(return_X_y=True)
     X_train, X_test, y_train, y_test = train_test_split(X / 16, y, random_state=0)

@@ -217,7 +217,6 @@ def test_a_useless_stream_warns_when_scored():
         rbm.score(BITS)
 
 
-@pytest.mark.filterwarnings("ignore:Column.* are constant")
 def test_constant_features_warn(estimator):
     with pytest.warns(ConvergenceWarning, match="features are all constant"):
         rbm = quick(estimator).fit(np.ones((30, 4)))

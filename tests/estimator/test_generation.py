@@ -12,7 +12,7 @@ from helpers import (
     random_gaussian,
 )
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy import stats
+from scipy import sparse, stats
 from scipy.special import expit
 from sklearn.datasets import load_digits
 from sklearn.model_selection import GridSearchCV
@@ -36,7 +36,6 @@ def test_inverse_transform_and_reconstruct(model):
 
 
 @pytest.mark.filterwarnings("ignore:sigma stopped")
-@pytest.mark.filterwarnings("ignore:Column.* are constant")
 def test_digits_are_denoised_and_imputed(array_estimator):
     rng, binary = np.random.default_rng(0), array_estimator is BernoulliRBMInductive
     X = BITS * 1.0 if binary else load_digits().data
@@ -77,3 +76,16 @@ def test_given_bits_follow_the_input_rules(binarize, value, message):
     rbm = quick(BernoulliRBMInductive, binarize=binarize).fit(BITS[:100] * (16 if binarize else 1))
     with pytest.warns(UserWarning, match=message):
         rbm.sample(given={0: value})
+
+
+@pytest.mark.filterwarnings("ignore:X ranges from")
+@pytest.mark.parametrize("binarize", [None, 2])
+@pytest.mark.parametrize("draw", [False, True])
+def test_impute_returns_observed_cells_of_bits_untouched(binarize, draw):
+    rbm = BernoulliRBMInductive.from_parameters([[3, 3, 3]], [-4], [-1, -1, -1], binarize=binarize)
+    X = np.array([[5, np.nan, 0], [0.3, -2, 7]])
+    filled = rbm.impute(X, draw=draw, random_state=0)
+    assert_array_equal(filled[~np.isnan(X)], X[~np.isnan(X)])
+    as_bits = rbm.set_params(binarize=None).impute([[1, np.nan, 0]], draw=draw, random_state=0)
+    assert filled[0, 1] == as_bits[0, 1]
+    assert_array_equal(rbm.impute(sparse.csr_array(X[1:])), X[1:])

@@ -20,7 +20,8 @@ from helpers import (
 )
 from numpy.testing import assert_allclose
 from saved.write import answers, as_frame
-from sklearn.base import clone
+from sklearn.base import BaseEstimator, clone
+from sklearn.preprocessing import normalize
 
 from sklearn_grbm import (
     BernoulliRBMInductive,
@@ -29,6 +30,7 @@ from sklearn_grbm import (
     LogPartition,
     MixedRBM,
     RBMImputer,
+    Whitener,
 )
 from sklearn_grbm._estimator import migration, transformer
 
@@ -104,6 +106,57 @@ def test_a_saved_model_holds_plain_state_and_no_rows(estimator):
     assert all(len(table) == 37 for table in tables)  # Only a full noise covariance is square.
 
 
+def arrays_in(value):
+    if isinstance(value, BaseEstimator):
+        value = value.__getstate__()
+    if isinstance(value, dict | list):
+        items = value.values() if isinstance(value, dict) else value
+        return [array for item in items for array in arrays_in(item)]
+    return [value] if isinstance(value, np.ndarray) else []
+
+
+def likeness(vectors, X):
+    """Return the highest correlation between any of these vectors and any centred row."""
+    rows, vectors = (normalize(each) for each in (X - X.mean(axis=0), vectors))
+    return np.abs(rows @ vectors.T).max()
+
+
+@pytest.mark.parametrize(
+    ("model", "chunk", "n_rows"),
+    [
+        (quick(GaussianBinaryRBM, whiten="zca"), None, 20),
+        (quick(GaussianBinaryRBM, 130, whiten="zca"), None, 20),
+        (quick(GaussianBinaryRBM, 30, whiten="learned"), None, 20),
+        (quick(GaussianBinaryRBM, whiten="zca", n_scales=3), None, 20),
+        (quick(GaussianBinaryRBM, whiten="zca"), 10, 20),
+        (quick(GaussianBinaryRBM, whiten="learned"), 1, 20),
+        (quick(GaussianBinaryRBM, whiten="zca"), 10, 200),
+        (quick(GaussianBinaryRBM), None, 200),
+        (Whitener(), None, 20),
+        (ICADensity(random_state=0), None, 20),
+        (ICADensity(n_components=15, random_state=0), None, 20),
+        (quick(GaussianBinaryRBM, 40, whiten="zca", init="ica"), None, 20),
+    ],
+)
+def test_no_training_row_is_in_a_saved_whitening(model, chunk, n_rows):
+    X, model = np.random.default_rng(0).normal(size=(n_rows, 60)), clone(model)
+    X[:, 0] = 0  # A QR skips such a column.
+    for rows in np.split(X, n_rows // chunk) if chunk else [X]:
+        (model.partial_fit if chunk else model.fit)(rows)
+    matrices = [side for x in arrays_in(model) if x.ndim == 2 for side in (x, x.T)]
+    vectors = np.vstack([each for each in matrices if each.shape[1] == 60])
+    # A column of the covariance is itself a little like the row with that column's furthest cell.
+    assert max(likeness(vectors * unit, X) for unit in (1, X.std(axis=0))) < 0.85
+
+
+def test_saved_hidden_states_cannot_be_averaged_into_rows():
+    X = np.random.default_rng(0).laplace(size=(16, 40))
+    rbm = quick(GaussianBinaryRBM, 200, whiten="zca", init="normal", learning_rate=0.01).fit(X)
+    states = rbm.__getstate__()["_fitted"]["_state"]["summary"]["hidden_states"]
+    means = states.reshape(-1, len(X), 200).mean(axis=0)
+    assert likeness(rbm.inverse_transform(means) - rbm.inverse_transform(means).mean(0), X) < 0.9
+
+
 def test_a_file_from_a_later_format_is_refused(estimator, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(transformer, "FORMAT_VERSION", 99)
@@ -138,6 +191,9 @@ def test_saved_files_give_the_same_answers_and_go_on_training(path, saved_again)
     if path.stem.startswith(("mixed", "imputer")):  # Missing cells are summed out in float32.
         tolerances |= dict.fromkeys(["transform", "score_samples", "predict_proba"], 1e-4)
     found = answers(model, as_frame(content["X"], content.get("library")))
+    if isinstance(model, BernoulliRBMInductive):  # Formats 1 and 2 gave observed cells as bits.
+        is_observed = np.eye(*content["X"].shape) == 0
+        content["answers"]["impute"][is_observed] = content["X"][is_observed]
     for name, answer in content["answers"].items():
         assert_allclose(found[name], answer, atol=tolerances.get(name, 1e-9))
 

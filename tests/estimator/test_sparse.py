@@ -44,10 +44,8 @@ def test_features_and_free_energies_are_those_of_dense_rows(kind, params, X, for
 
 def test_a_constant_column_keeps_its_part_of_the_free_energy():
     X = COUNTS * (np.arange(600) != 7)
-    with pytest.warns(UserWarning, match="7 of X are constant"):
-        rbm = quick(GaussianBinaryRBM, max_iter=2).fit(X)
-    with pytest.warns(UserWarning, match=r"Column\(s\) 7 make"):
-        assert_allclose(rbm.free_energy(sparse.csr_array(COUNTS)), rbm.free_energy(COUNTS))
+    rbm = quick(GaussianBinaryRBM, max_iter=2).fit(X)
+    assert_allclose(rbm.free_energy(sparse.csr_array(COUNTS)), rbm.free_energy(COUNTS))
 
 
 @pytest.mark.parametrize("weights", [None, np.arange(300) % 3 + 1])

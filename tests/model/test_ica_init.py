@@ -1,5 +1,8 @@
 """The start from independent components, before any training."""
 
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 from helpers import (
@@ -8,9 +11,11 @@ from helpers import (
 from numpy.testing import assert_allclose
 from oracle import finite_differences
 from sklearn.decomposition import FastICA
+from sklearn.exceptions import ConvergenceWarning
 
-from sklearn_grbm import GaussianBinaryRBM
+from sklearn_grbm import GaussianBinaryRBM, Whitener
 from sklearn_grbm._training.starts import source_model
+from sklearn_grbm._training.starts.ica import independent_axes
 
 
 @pytest.mark.parametrize(("n_hidden", "floor"), [(1, -5.69), (5, -5.62), (8, -5.53), (40, -5.47)])
@@ -34,17 +39,18 @@ def test_source_model_gradient():
     assert_allclose(evaluate(point)[1].flat(), expected, atol=1e-7)
 
 
-def test_the_ica_start_survives_a_singular_iterate(monkeypatch):
-    """FastICA in float32 can end on huge or NaN filters, depending on the processor's rounding."""
-    fit, X = FastICA.fit, np.random.default_rng(0).laplace(size=(2000, 2))
-    rbm = GaussianBinaryRBM(4, init="ica", max_iter=1, random_state=0)
-    expected = rbm.fit(X).score(X)
-    for damage in np.full((2, 2), 1e10), np.full((2, 2), np.nan):
+def test_the_start_finds_the_axes_that_fastica_does():
+    white, start = Whitener().fit_transform(LAPLACE[:3000]), LAPLACE[:4]
+    expected = FastICA(whiten=False, w_init=start).fit(white).components_
+    assert_allclose(independent_axes(white, start), expected, atol=1e-9)
 
-        def damaged(ica, white, damage=damage):
-            fit(ica, white)
-            ica.components_ = damage if white.dtype == np.float32 else ica.components_
-            return ica
 
-        monkeypatch.setattr(FastICA, "fit", damaged)
-        assert rbm.fit(X).score(X) == pytest.approx(expected, abs=0.01)
+def test_starts_in_threads_neither_warn_nor_silence_warnings():
+    """FastICA does not converge on normal rows."""
+    X = np.random.default_rng(0).normal(size=(1000, 20))
+    models = [GaussianBinaryRBM(4, init="ica", max_iter=1, random_state=n) for n in range(8)]
+    with warnings.catch_warnings(action="error", category=ConvergenceWarning):
+        before = [each for each in warnings.filters if each[2] is ConvergenceWarning]
+        with ThreadPoolExecutor(4) as pool:
+            list(pool.map(lambda rbm: rbm.fit(X), models))
+        assert [each for each in warnings.filters if each[2] is ConvergenceWarning] == before

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..._data.discrete import two_valued
+from ..._data.rows import Rows
 from ..._model.rbm import RBM
 from ..._model.scales import rough_scales, starting_scales
 from ..noise import initial_decorrelation
@@ -16,8 +17,12 @@ from .ica import ica_start
 from .kmeans import kmeans_start
 
 
-def initial_rbm(plan: Plan, data: TrainingSet, seed: int) -> RBM:
-    """Return a model with the hidden units that are to be trained."""
+def initial_rbm(plan: Plan, data: TrainingSet, all_rows: Rows, seed: int) -> RBM:
+    """Return a model with the hidden units that are to be trained.
+
+    ``all_rows`` include the validation rows, which may hold all of a column's rare value.
+    """
+    found = two_valued(all_rows.chunks(), all_rows.weights) if plan.init == "indicators" else None
     n_hidden, noise, rows = plan.n_components - plan.n_linear_units, dict[str, Any](), data.rows
     # The starts know only plain units at scale 1, so the rows are brought to those.
     if data.covariance is not None:
@@ -25,7 +30,9 @@ def initial_rbm(plan: Plan, data: TrainingSet, seed: int) -> RBM:
         # are no noise.
         noise["decorrelation"] = matrix = np.eye(len(data.covariance))
         if not plan.is_stream and plan.init != "kmeans":
-            matrix[...] = initial_decorrelation(data.covariance, n_hidden)
+            mixed = np.delete(np.arange(len(matrix)), found.columns if found else [])
+            block = np.ix_(mixed, mixed)
+            matrix[block] = initial_decorrelation(data.covariance[block], n_hidden)
         rows = rows.mapped(lambda values: values @ matrix)
     if plan.n_scales > 1 and (data.layer.n_normal or not data.layer.discrete):
         sample = data.normal_sample()
@@ -33,6 +40,8 @@ def initial_rbm(plan: Plan, data: TrainingSet, seed: int) -> RBM:
         noise["scales"], noise["scale_weights"] = starting_scales(sample, plan.n_scales)
         rows = rows.mapped(lambda values: values / rough_scales(values)[:, None])
     rbm = _plain_start(plan, replace(data, rows=rows), n_hidden, np.random.default_rng(seed))
+    if found and plan.n_scales == 1:  # Scales leave no visible unit with two values.
+        rbm = simple.with_indicator_units(rbm, found.where(~found.is_rare))
     if plan.variance == "fixed":
         noise["log_sigma"] = np.zeros(data.layer.n_normal)
     return replace(rbm, visible=rbm.visible.with_gaussian(**noise))
@@ -50,10 +59,6 @@ def _plain_start(plan: Plan, data: TrainingSet, n_hidden: int, rng: np.random.Ge
     sparse_activity = np.clip(2 / plan.n_components, simple.SPARSE_ACTIVITY, simple.ACTIVITY)
     activity = sparse_activity if plan.init == "sparse" else simple.ACTIVITY
     rbm = simple.random_start(layer, mean, n_hidden, activity, rng)
-    if plan.init == "indicators":
-        # Some rows of a rare value may have been held out.
-        found = two_valued(data.rows.chunks(), data.rows.weights, min_count=2)
-        return simple.with_indicator_units(rbm, found)
     if plan.init == "kmeans":
         return kmeans_start(rbm, data.rows.examined().to_float64(), rng)
     if plan.init == "ica":

@@ -1,13 +1,9 @@
 """``init="ica"``: find independent sources, model each on its own, and join those models."""
 
-import warnings
-from typing import Any
-
 import numpy as np
 from sklearn.decomposition import FastICA
-from sklearn.exceptions import ConvergenceWarning
 
-from ..._columns.whitening import fit_whitening
+from ..._columns.whitening import fit_whitening, nearest_rotation
 from ..._data.draws import next_seed
 from ..._data.moments import Moments
 from ..._data.rows import Rows
@@ -18,39 +14,34 @@ from ..profile import sample_for_ica
 from .simple import ACTIVITY, SPARSE_ACTIVITY, hidden_bias_for
 from .source_model import MAX_UNITS_PER_SOURCE, fit_source_model
 
-_MAX_SINGULAR_VALUE_ERROR = 0.01  # Those of a rotation are 1; rounding alone moves them far less.
 _SPARE_SCALE = 0.1  # Larger random weights could join the pairs in a spurious mode, far out.
 
 
-def fastica_rotation(white: np.ndarray, **options: Any) -> tuple[np.ndarray, int]:
-    """Run FastICA on white rows, and return its rotation (rank, rank) and its iterations.
+def independent_axes(white: np.ndarray, axes: np.ndarray) -> np.ndarray:
+    """Turn axes (n_sources, rank) towards the sources of white rows, by FastICA's iteration.
 
-    On few rows with nearly Gaussian sources its iterate can become singular in float32, which
-    gives huge or NaN filters and no warning. It is then run again in float64.
+    Nearly Gaussian sources never converge. scikit-learn's ``FastICA`` would warn of that, and
+    silencing a warning changes the filters of all threads.
     """
-    ica = FastICA(whiten=False, **options)
-    try:
-        with np.errstate(all="ignore"):
-            left, lengths, right = np.linalg.svd(ica.fit(white).components_.astype(np.float64))
-        if white.dtype == np.float64 or np.abs(lengths - 1).max() < _MAX_SINGULAR_VALUE_ERROR:
-            # The nearest rotation in float64, so that it adds exactly nothing to a Jacobian.
-            return left @ right, int(ica.n_iter_)
-    except ValueError:  # NaN has reached LAPACK.
-        if white.dtype == np.float64:
-            raise
-    return fastica_rotation(white.astype(np.float64), **options)
+    defaults, axes = FastICA(), nearest_rotation(axes)
+    for _ in range(defaults.max_iter):
+        slopes = np.tanh(axes.astype(white.dtype) @ white.T)
+        curvatures = 1 - np.einsum("kn,kn->k", slopes, slopes) / len(white)
+        old, axes = axes, nearest_rotation(slopes @ white / len(white) - curvatures[:, None] * axes)
+        if np.abs((old * axes).sum(axis=1)).min() > 1 - defaults.tol:
+            break
+    return axes
 
 
 def ica_start(start: RBM, rows: Rows, rng: np.random.Generator, *, learns_sigma: bool) -> RBM:
     """Give each source pairs of hidden units. Any spare units keep small random weights."""
     (n_visible, n_hidden), sample = start.weights.shape, sample_for_ica(rows, rng)
     whitening = fit_whitening(Moments.empty(n_visible, full=True).updated(sample.chunks()), "zca")
-    if not (n_sources := len(whitening.columns)):
+    if not 0 < 2 * (n_sources := len(whitening.columns)) <= len(sample):  # Or it would find rows.
         return start
     white = np.vstack([whitening.encode(chunk).astype(np.float32) for chunk in sample.chunks()])
-    # Nearly Gaussian sources never converge, and training continues from here anyway.
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        rotation, _ = fastica_rotation(white, random_state=next_seed(rng))
+    axes = np.random.RandomState(next_seed(rng)).normal(size=(n_sources, n_sources))
+    rotation = independent_axes(white, axes)
     sources = white @ rotation.T.astype(np.float32)
     mixing = whitening.linear_part().decode(rotation).T  # (n_visible, n_sources)
 
