@@ -142,11 +142,13 @@ def _whiten(p: Plan, data: Profile) -> str | None:
         return "standardize"
     if data.kind == "table":
         return "learned"
-    if data.is_stream or len(data.two_valued_columns):
+    # Rows of mostly bits, too many for a hidden unit each, do better with diagonal noise.
+    if data.is_stream or 2 * len(data.two_valued_columns) > max(n_normal, p.n_components):
         return "standardize"
     needs_zca = p.init in ("melchior", "normal") or (p.init == "ica" and not data.is_white)
     may_learn = p.learns_all_noise and not needs_zca
-    if n_rows >= _MIN_ZCA_ROWS_PER_COLUMN * n_normal and (not may_learn or data.has_sparse_sources):
+    may_rotate = n_rows >= _MIN_ZCA_ROWS_PER_COLUMN * n_normal and not len(data.two_valued_columns)
+    if may_rotate and (not may_learn or data.has_sparse_sources):
         return "zca"
     return "learned" if may_learn else "standardize"
 
@@ -166,8 +168,8 @@ def _init(p: Plan, data: Profile) -> str:
         return "random"
     has_own_sigmas = data.kind == "gaussian" and p.whiten != "zca" and p.variance == "diag"
     if has_own_sigmas and len(data.two_valued_columns):
-        # Scales and learned noise leave no visible unit with two values.
-        return "indicators" if p.n_scales == 1 and p.whiten != "learned" else "random"
+        # Scales leave no visible unit with two values.
+        return "indicators" if p.n_scales == 1 else "random"
     # With more units, a random start has enough for every cluster.
     is_small = p.n_components <= 4 * N_MODES and p.n_scales == 1 and not data.is_stream
     if is_small and p.balance_modes and p.learns_all_noise and data.has_far_clusters(p.binarize):

@@ -53,9 +53,8 @@ def test_a_stream_is_the_same_with_its_chosen_values(estimator):
     assert_same_model(twin.partial_fit(X), rbm)
 
 
-@pytest.mark.parametrize("params", [{"n_scales": 3}, {"whiten": "learned"}])
-def test_indicators_are_not_planned_where_no_unit_has_two_values(params):
-    rbm = GaussianBinaryRBM(10, max_iter=1, **params).fit(data_for(MixedRBM))
+def test_indicators_are_not_planned_where_no_unit_has_two_values():
+    rbm = GaussianBinaryRBM(10, max_iter=1, n_scales=3).fit(data_for(MixedRBM))
     assert rbm.plan_["init"] == "random"
 
 
