@@ -18,8 +18,7 @@ from ._data.discrete import mostly_constant
 from ._data.moments import Moments
 from ._data.rows import Matrix, Rows, SparseFunction, chunks
 from ._estimator.array_rbm import ArrayRBM
-from ._estimator.diagnostics import warn_of_floored_columns
-from ._estimator.inputs import check_finite, check_per_column
+from ._estimator.inputs import check_finite, check_per_column, named
 from ._estimator.parameters import N_SCALES, parameter, with_parameters
 from ._model.gaussian import SIGMA_FLOOR, GaussianBlock
 from ._model.gaussian_maps import with_columns, with_white_decorrelation
@@ -29,6 +28,7 @@ from ._training.plan import LIKELIHOOD_PRINCIPLES, Plan
 from ._training.profile import Profile
 from ._training.training_set import TrainingSet
 from ._validation import BOOLEAN, POSITIVE
+from ._warnings import warn
 from ._whitening import Whitener
 
 _STARTS = "ica", "random", "indicators", "kmeans", "melchior", "normal"
@@ -64,12 +64,13 @@ class GaussianBinaryRBM(ArrayRBM):
         keeps the columns as they are. ``"learned"`` finds those coordinates in training, which
         gives the noise a full covariance; it needs ``variance="diag"``.
 
-        ``"auto"`` is ``"standardize"`` for a stream, two-valued columns, over 1,024 columns, or
-        under 2 rows per column. It is ``"zca"`` for at least 50 symmetric, heavy-tailed rows per
-        column, such as image patches, and otherwise ``"learned"``. With another ``variance``,
-        ``learn_visible_bias=False``, ``principle="sm"`` or a start that needs white rows
-        (``"melchior"``, ``"normal"``, or ``"ica"`` on correlated columns), it is ``"zca"`` from 50
-        rows per column, and else ``"standardize"``.
+        ``"auto"`` is ``"standardize"`` for a stream, over 1,024 columns, under 2 rows per column,
+        or more two-valued columns than half of the columns and half of the units. It is ``"zca"``
+        for at least 50 symmetric, heavy-tailed rows per column, such as image patches, and
+        otherwise ``"learned"``. With another ``variance``, ``learn_visible_bias=False``,
+        ``principle="sm"`` or a start that needs white rows (``"melchior"``, ``"normal"``, or
+        ``"ica"`` on correlated columns), it is ``"zca"`` from 50 rows per column, and else
+        ``"standardize"``. A two-valued column rules ``"zca"`` out.
     variance : {"diag", "spherical", "fixed"}, default="diag"
         Learn a standard deviation for each visible unit, learn one for all, or keep them at 1.
         A learned one stops at 0.05 times the data's own.
@@ -80,7 +81,7 @@ class GaussianBinaryRBM(ArrayRBM):
     init : {"auto", "ica", "random", "indicators", "kmeans", "melchior", "normal"}, default="auto"
         ``"ica"`` puts opposite pairs of units on FastICA's sources. ``"random"`` takes Glorot
         weights with a fifth of the units on. ``"indicators"`` also gives each two-valued column a
-        unit of its own, up to half of all; after a rotation or scales, no column is two-valued.
+        unit of its own, up to half of all; after ZCA or scales, no column is two-valued.
         ``"kmeans"`` gives each of up to 8 clusters a hidden state. Both need ``variance="diag"``.
         ``"melchior"`` takes Glorot weights with the paper's Eq. 37, and ``"normal"`` small weights
         and zero biases.
@@ -222,10 +223,9 @@ class GaussianBinaryRBM(ArrayRBM):
             state.moments = Moments.empty(data.rows.shape[1], full=is_full)
         if state.moments and (data.is_new or data.is_stream):
             self._follow(state.moments, plan, data)
-        n_visible = len(self._columns.columns)
         rows = Rows.of(data.rows, self._columns.encode, data.weights)
-        layer = Layer.of(GaussianBlock.standard(n_visible))
-        return TrainingSet(rows, np.zeros(n_visible), layer, covariance=self._covariance())
+        layer = self._layer(data.rows, data.weights, is_new=False)
+        return TrainingSet(rows, np.zeros(layer.n_normal), layer, covariance=self._covariance())
 
     def _follow(self, old: Moments, plan: Plan, data: Profile) -> None:
         """Include the rows in the moments, and move the whitening and the model to those."""
@@ -234,14 +234,14 @@ class GaussianBinaryRBM(ArrayRBM):
             state.moments = moments_at_scale_one(old, data.rows, data.weights)
         else:
             state.moments = old.updated(chunks(data.rows), weights=data.weights)
-        std = state.moments.std
-        if not data.is_stream:  # Training would lose track of a very rare value.
-            state.moments = state.moments.with_constants(*data.two_valued.nearly_constant())
+        std, rare = state.moments.std, np.empty(0, int)
+        if not data.is_stream and plan.variance == "diag":
+            # Training would lose track of a very rare value, so its column counts as constant.
+            rare = data.two_valued.columns[data.two_valued.is_rare]
+            state.moments = state.moments.with_constants(rare, np.median(data.sample[:, rare], 0))
         whitening = whitening_for(state.moments, plan.whiten, plan.variance, before)
-        # A column that only counts as constant still has a scale of its own.
-        has_lost = (std > state.moments.std) & ~np.isin(np.arange(len(std)), whitening.columns)
-        scale = np.where(has_lost, std, whitening.scale)
-        state.columns = replace(whitening, scale=scale, reach=state.moments.reach)
+        whitening.scale[rare] = std[rare]
+        state.columns = replace(whitening, reach=state.moments.reach)
         now, is_full = self._columns.columns, plan.whiten == "learned"
         if state.training and before is not None and not np.array_equal(before, now):
             rbm = with_columns(state.training.rbm, before, now, has_full_noise=is_full)
@@ -257,7 +257,13 @@ class GaussianBinaryRBM(ArrayRBM):
         floored = self._columns.columns[sigma < _NEAR_SIGMA_FLOOR]
         if self.variance == "diag":
             floored = np.union1d(floored, np.flatnonzero(mostly_constant(data.sample)))
-        warn_of_floored_columns(self, np.setdiff1d(floored, data.two_valued.columns))
+        if len(floored := np.setdiff1d(floored, data.two_valued.columns)):
+            warn(
+                f"sigma stopped at its floor ({SIGMA_FLOOR} of the data's standard deviation), or "
+                f"would with more training, for column(s) {named(self, floored)}. They look "
+                "discrete or mostly constant, so the floor decides their part of the score. Use "
+                "MixedRBM, or add noise at their resolution."
+            )
 
     # The public attributes
 

@@ -1,14 +1,16 @@
 """FastICA as a density model."""
 
+from contextlib import suppress
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.linalg import svdvals
 from sklearn.decomposition import FastICA
 from sklearn.utils.validation import check_is_fitted
 
 from . import _validation as validation
-from ._columns.whitening import Whitening, fit_leading_whitening
+from ._columns.whitening import Whitening, fit_leading_whitening, nearest_rotation
 from ._data.moments import Moments
 from ._data.rows import Matrix, RowFunction, finite_scores, map_rows
 from ._estimator.callbacks import reports_to_callbacks
@@ -20,25 +22,6 @@ from ._validation import COUNT, POSITIVE, check_parameters
 
 _FINEST_FLOAT32_TOLERANCE = 1e-5  # FastICA may never reach a smaller `tol` in float32.
 _MAX_SINGULAR_VALUE_ERROR = 0.01  # Those of a rotation are 1; rounding alone moves them far less.
-
-
-def _fastica_rotation(white: np.ndarray, **options: Any) -> tuple[np.ndarray, int]:
-    """Run FastICA on white rows, and return its rotation (rank, rank) and its iterations.
-
-    On few rows with nearly Gaussian sources its iterate can become singular in float32, which
-    gives huge or NaN filters and no warning. It is then run again in float64.
-    """
-    ica = FastICA(whiten=False, **options)
-    try:
-        with np.errstate(all="ignore"):
-            left, lengths, right = np.linalg.svd(ica.fit(white).components_.astype(np.float64))
-        if white.dtype == np.float64 or np.abs(lengths - 1).max() < _MAX_SINGULAR_VALUE_ERROR:
-            # The nearest rotation in float64, so that it adds exactly nothing to a Jacobian.
-            return left @ right, int(ica.n_iter_)
-    except ValueError:  # NaN has reached LAPACK.
-        if white.dtype == np.float64:
-            raise
-    return _fastica_rotation(white.astype(np.float64), **options)
 
 
 def whitened(X: Matrix, n_leading: int | None) -> tuple[Whitening, np.ndarray]:
@@ -154,10 +137,18 @@ class ICADensity(Transformer):
         return self
 
     def _unmix(self, white: np.ndarray, seed: int) -> tuple[np.ndarray, int]:
+        """Return an exact rotation, which adds nothing to a Jacobian, and the iterations."""
         if not white.size or len(white) < 2 * white.shape[1]:  # Its "sources" would be the rows.
             return np.eye(white.shape[1]), 0
-        rows = white.astype(np.float32) if self.tol >= _FINEST_FLOAT32_TOLERANCE else white
-        return _fastica_rotation(rows, max_iter=self.max_iter, tol=self.tol, random_state=seed)
+        ica = FastICA(whiten=False, max_iter=self.max_iter, tol=self.tol, random_state=seed)
+        # In float32, which is faster, nearly Gaussian sources can make the iterate singular. That
+        # gives huge filters and no warning, or NaN and a ValueError.
+        if self.tol >= _FINEST_FLOAT32_TOLERANCE:
+            with suppress(ValueError), np.errstate(all="ignore"):
+                filters = ica.fit(white.astype(np.float32)).components_.astype(np.float64)
+                if np.abs(svdvals(filters) - 1).max() < _MAX_SINGULAR_VALUE_ERROR:
+                    return nearest_rotation(filters), int(ica.n_iter_)
+        return nearest_rotation(ica.fit(white).components_), int(ica.n_iter_)
 
     def transform(self, X: ArrayLike) -> np.ndarray:
         """Compute the sources, which have unit variance on the training rows.

@@ -103,9 +103,9 @@ def check_parameters(estimator: Any) -> None:
 def draw_seed(random_state: Any) -> int:
     """Turn any valid ``random_state`` into one integer, from which all later streams derive."""
     if isinstance(random_state, np.random.Generator):
-        return int(random_state.integers(2**31 - 1))
+        return int(random_state.integers(np.iinfo(np.int32).max))
     try:
-        return int(check_random_state(random_state).randint(2**31 - 1))
+        return int(check_random_state(random_state).randint(np.iinfo(np.int32).max))
     except ValueError as error:
         raise ValueError(f"random_state is not valid: {error}") from None
 

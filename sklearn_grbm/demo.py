@@ -5,6 +5,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from sklearn.datasets import load_sample_images
 from sklearn.model_selection import GridSearchCV, ShuffleSplit, train_test_split
 
@@ -29,13 +30,13 @@ def _main() -> None:
 
     start = time.perf_counter()
     # Halving the photographs averages out their JPEG blocks; the logarithm evens out contrast.
-    halved = (image[:426].reshape(213, 2, 320, 2, 3) for image in load_sample_images().images)
-    images = [np.log(10 + blocks.mean(axis=(1, 3, 4))) for blocks in halved]
-    patches = datasets.load_patches(options.patches, 8, images=images, random_state=0)
+    blocks = (sliding_window_view(x, (2, 2), (0, 1))[::2, ::2] for x in load_sample_images().images)
+    images = [np.log(10 + each.reshape(*each.shape[:2], -1).mean(axis=2)) for each in blocks]
+    patches = datasets.load_patches(options.patches, images=images, random_state=0)
     train, test = train_test_split(patches, random_state=0)
     print(f"Searching learning rates for a GRBM with 64 hidden units on {len(train):,} patches")
     search = GridSearchCV(
-        GaussianBinaryRBM(64, whiten="zca", max_iter=60, random_state=0),
+        GaussianBinaryRBM(whiten="zca", max_iter=60, random_state=0),
         {"learning_rate": [0.002, 0.02, 0.06]},
         cv=ShuffleSplit(1, test_size=0.2, random_state=0),
         n_jobs=2,
@@ -51,10 +52,10 @@ def _main() -> None:
 
     figure = Figure(figsize=(9, 4.8), layout="constrained")
     axes = figure.subplots(1, 2, gridspec_kw={"wspace": 0.08})
-    weights = rbm.inverse_transform(np.eye(64)) - rbm.intercept_visible_
+    weights = rbm.inverse_transform(np.eye(rbm.n_components)) - rbm.intercept_visible_
     titles = "Filters: what each unit looks for", "Weights: what it adds to a patch"
     for ax, title, rows in zip(axes, titles, (rbm.components_, weights), strict=True):
-        plotting.plot_filters(rows, (8, 8), ax=ax)
+        plotting.plot_filters(rows, ax=ax)
         ax.set_title(title)
     figure.savefig(options.output, dpi=90)
     print(f"Saved the filters in {options.output}, after {time.perf_counter() - start:.0f} s")

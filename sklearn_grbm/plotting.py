@@ -275,8 +275,7 @@ def plot_amari_errors(errors: Mapping[str, ArrayLike], *, ax: Axes | None = None
 def _add_lines(ax: Axes, lines: np.ndarray, **style: Any) -> LineCollection:
     from matplotlib.collections import LineCollection
 
-    collection = LineCollection(list(lines), **style)
-    ax.add_collection(collection)
+    ax.add_collection(collection := LineCollection(list(lines), **style))
     return collection
 
 
@@ -357,8 +356,7 @@ def plot_filter_tuning(
         raise ValueError("ax must be polar. Make it with figure.add_subplot(projection='polar').")
     arms = [np.stack([centres - arm, centres + arm], 1) for arm in (reach * [0, 1], reach * [1, 0])]
     crosses = _add_lines(polar, np.vstack(arms), linewidths=0.8, colors="black")
-    polar.set_thetalim(0, np.pi)
-    polar.set_rlim(0, 1.05 * centres[:, 1].max(initial=0.5))
+    polar.set(xlim=(0, np.pi), ylim=(0, 1.05 * centres[:, 1].max(initial=0.5)))
     polar.set_rticks(np.arange(0, polar.get_rmax(), 0.2))
     polar.text(0.75, 0.14, "cycles per pixel", ha="center", transform=polar.transAxes)
     return crosses

@@ -14,7 +14,7 @@ from numpy import ndarray
 from torch import Tensor
 from torch.nn.functional import softplus
 
-from .cpu.jit import KEY_FIRST, KEY_SECOND, SCRAMBLE_FIRST, SCRAMBLE_SECOND, STREAM_STEP
+from .cpu import jit
 from .interface import Backend
 from .threads import SharedSetting
 
@@ -67,14 +67,15 @@ def _uniform(random: Tensor, size: int) -> Tensor:
         return word ^ (word >> shift & (1 << 64 - shift) - 1)
 
     def scramble(word: Tensor) -> Tensor:
-        word = fold(word & _LOW_HALF, 16) * SCRAMBLE_FIRST & _LOW_HALF
-        return fold(fold(word, 13) * SCRAMBLE_SECOND & _LOW_HALF, 16)
+        word = fold(word & _LOW_HALF, outer) * jit.SCRAMBLE_FIRST & _LOW_HALF
+        return fold(fold(word, inner) * jit.SCRAMBLE_SECOND & _LOW_HALF, outer)
 
-    step, first, second = (c_int64(word).value for word in (STREAM_STEP, KEY_FIRST, KEY_SECOND))
+    step, first, second = (c_int64(x).value for x in (jit.STREAM_STEP, *jit.KEY_FACTORS))
+    (outer, inner), shifts, n_bits = jit.SCRAMBLE_SHIFTS, jit.KEY_SHIFTS, jit.FRACTION_BITS
     random += step
-    key = fold(fold(fold(random, 30) * first, 27) * second, 31)
-    bits = scramble(scramble(torch.arange(size, device=random.device) + key) ^ key >> 32)
-    return ((bits >> 9).float() + 0.5) * 2.0**-23
+    key = fold(fold(fold(random, shifts[0]) * first, shifts[1]) * second, shifts[2])
+    bits = scramble(scramble(torch.arange(size, device=random.device) + key) ^ key >> jit.WORD_BITS)
+    return ((bits >> jit.WORD_BITS - n_bits).float() + 0.5) * 2.0**-n_bits
 
 
 class _Groups(NamedTuple):
@@ -120,7 +121,7 @@ class TorchBackend(Backend):
             return _HOST_CAPACITY
         cuda, device = torch.cuda, self.device
         unused = cuda.memory_reserved(device) - cuda.memory_allocated(device)
-        return (cuda.mem_get_info(device)[0] + unused) // 2 // 4  # 4 bytes a number.
+        return (cuda.mem_get_info(device)[0] + unused) // 2 // jit.FLOAT_BYTES
 
     def sigmoid_layer(self, filters: ndarray, bias: ndarray) -> Callable[[ndarray], ndarray]:
         def as_float64(values: ndarray) -> Tensor:

@@ -9,7 +9,7 @@ from scipy import linalg
 
 from .._data.moments import Moments
 from .._data.rows import Matrix, RowFunction, chunks
-from .._model.scales import rough_scales
+from .._model.scales import LARGE_SCALE, rough_scales
 from .._warnings import listed, warn
 from .codec import Columns
 
@@ -225,13 +225,10 @@ def fit_leading_whitening(moments: Moments, method: str, n_leading: int | None) 
 
     ``method`` says how those outputs are rotated. The others are the remaining components.
     """
-    if n_leading is None:
-        return fit_whitening(moments, method)
-    pca = fit_whitening(moments, "pca")
-    rank = len(pca.columns)
-    if method == "pca" or pca.matrix is None or pca.inverse is None:
+    pca = fit_whitening(moments, method if n_leading is None else "pca")
+    if n_leading is None or method == "pca" or pca.matrix is None or pca.inverse is None:
         return pca
-    if n_leading >= rank:
+    if n_leading >= (rank := len(pca.columns)):
         return fit_whitening(moments, method)
     axes = pca.linear_part().decode(np.eye(n_leading, rank)).T
     leading = nearest_rotation(axes[_independent_columns(axes)])
@@ -242,7 +239,8 @@ def fit_leading_whitening(moments: Moments, method: str, n_leading: int | None) 
 def _inverse_variance(moments: Moments) -> RowFunction:
     """Return the function that gives rows their 1 / scale**2, judged by these moments."""
     whitening = fit_whitening(moments, "zca" if moments.is_full else "standardize")
-    return lambda rows: rough_scales(whitening.encode(rows)) ** -2
+    # Without a limit, each round would shrink a column that only a few rows vary in.
+    return lambda rows: np.minimum(rough_scales(whitening.encode(rows)), LARGE_SCALE) ** -2
 
 
 def moments_at_scale_one(old: Moments, X: Matrix, weights: np.ndarray | None) -> Moments:

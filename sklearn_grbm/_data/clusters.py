@@ -6,12 +6,12 @@ import numpy as np
 from scipy.cluster.vq import kmeans
 from sklearn.cluster import kmeans_plusplus
 
+from .discrete import MIN_COUNT
 from .draws import next_seed
 
 N_MODES = 8
 """The clusters that stand for the data's modes: so few that a hundred chains tell their shares."""
 
-_MIN_CLUSTER_ROWS = 10
 # The distance between two centers, in deviations along the line that joins them. The two halves of
 # a Gaussian are 2.6 apart, and those of a uniform distribution 3.5.
 _MIN_SEPARATION = 7
@@ -40,7 +40,7 @@ def membership(points: np.ndarray, n_clusters: int, rng: np.random.Generator) ->
 
 def _are_far_apart(rows: np.ndarray, members: np.ndarray, resolution: float) -> bool:
     clusters = [rows[member > 0] for member in members]
-    if len(clusters) < 2 or min(map(len, clusters)) < _MIN_CLUSTER_ROWS:
+    if len(clusters) < 2 or min(map(len, clusters)) < MIN_COUNT:
         return False
     for first, second in combinations(clusters, 2):
         line = first.mean(axis=0) - second.mean(axis=0)

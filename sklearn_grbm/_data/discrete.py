@@ -31,11 +31,6 @@ class TwoValued(NamedTuple):
         """Whether a value is too rare for a hidden unit to stand for it."""
         return np.minimum(self.second_share, 1 - self.second_share) < _MIN_SHARE
 
-    def nearly_constant(self) -> tuple[np.ndarray, np.ndarray]:
-        """Return the columns that have such a value, and their other one."""
-        usual = np.where(self.second_share < 0.5, self.first, self.second)
-        return self.columns[self.is_rare], usual[self.is_rare]
-
     def where(self, mask: np.ndarray) -> "TwoValued":
         return TwoValued(*(each[mask] for each in self))
 
@@ -49,8 +44,7 @@ def two_valued(chunks: Iterable[np.ndarray], weights: np.ndarray | None) -> TwoV
     for chunk in chunks:
         if not n_rows:
             first = second = chunk[0]
-            second_weight = np.zeros(len(first))
-            is_possible = np.ones(len(first), bool)
+            second_weight, is_possible = np.zeros(len(first)), np.ones(len(first), bool)
         # In each column, ``second`` equals ``first`` until a row with another value is met.
         differs = chunk != first
         first_differing = chunk[differs.argmax(axis=0), np.arange(len(first))]

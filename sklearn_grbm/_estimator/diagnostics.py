@@ -31,11 +31,8 @@ from .inputs import named
 # A value is far out if it lies so many typical deviations from its column's centre, and beyond a
 # gap: it is so many times as far as the next. A heavy tail has wide gaps of its own, so the ratio
 # must also be this power of the one that the next ten values span. A Pareto tail passes that test
-# in one column of 300.
-_FAR_DEVIATIONS, _FAR_GAP, _TAIL_POWER = 100, 10, 3
-
-Spread = tuple[np.ndarray, np.ndarray]
-"""Each column's centre and its typical deviation from that. An infinite one exempts the column."""
+# in a few columns of 1,000.
+_FAR_DEVIATIONS, _FAR_GAP, _TAIL_POWER = 100, 10, 4
 
 
 def _medians(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -44,25 +41,19 @@ def _medians(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return np.sort(values, axis=0)[(counts - 1) // 2, np.arange(len(counts))], counts
 
 
-def _robust_spread(X: Matrix, index: np.ndarray) -> Spread:
+def _robust_spread(X: Matrix, index: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return each column's centre, and its typical deviation from that or 0 if it has none."""
     center, _ = _medians(sample := dense(X[index[sample_positions(len(index), X.shape[1], None)]]))
     deviations = np.abs(sample - center)
     # Without the rows at the centre, as most rows of a sparse column are.
     deviation, counts = _medians(np.where(deviations > 0, deviations, np.nan))
-    return center, np.where(counts >= MIN_COUNT, deviation, np.inf)
-
-
-def _stream_spread(moments: Moments | None) -> Spread | None:
-    """Return the spread of a stream's earlier rows, if they are enough."""
-    if moments is None or moments.n_rows < MIN_COUNT:
-        return None
-    return moments.mean, np.where(moments.std > 0, moments.std, np.inf)
+    return center, np.where(counts >= MIN_COUNT, deviation, 0)
 
 
 def _beyond_gap(distances: np.ndarray) -> np.ndarray:
     """Return which of a column's distances are far out. Many distinct ones are a cluster."""
-    rising = np.unique(np.fmax(np.append(distances, 1), 1))
-    for at in range(max(len(rising) - MAX_DISCRETE_VALUES, 1), len(rising)):
+    rising = np.sort(np.fmax(np.append(distances, 1), 1))
+    for at in np.unique(rising, return_index=True)[1][1:][-MAX_DISCRETE_VALUES:]:
         span = rising[at - 1] / rising[max(at - 1 - MIN_COUNT, 0)]
         if rising[at] >= max(_FAR_DEVIATIONS, rising[at - 1] * max(_FAR_GAP, span**_TAIL_POWER)):
             return distances >= rising[at]
@@ -82,15 +73,17 @@ def far_cells(
     ``earlier`` rows, they are compared with each other.
     """
     columns = np.arange(X.shape[1]) if columns is None else columns
+    if not len(columns):
+        return columns, columns
     X = X[:, columns] if len(columns) < X.shape[1] else X
     index, cells = np.arange(X.shape[0]) if weights is None else np.flatnonzero(weights), []
-    if len(columns) and len(index):
-        with np.errstate(over="ignore", invalid="ignore"):
-            center, deviation = _stream_spread(earlier) or _robust_spread(X, index)
-            reach = reduce(np.fmax, (np.fmax.reduce(np.abs(rows - center)) for rows in chunks(X)))
-            for at in np.flatnonzero(reach / deviation >= _FAR_DEVIATIONS):
-                distances = np.abs(dense(X[:, [at]])[index, 0] - center[at]) / deviation[at]
-                cells += [(row, at) for row in index[_beyond_gap(distances)]]
+    spread = (earlier.mean, earlier.std) if earlier and earlier.n_rows >= MIN_COUNT else None
+    with np.errstate(all="ignore"):
+        center, deviation = spread or _robust_spread(X, index)
+        reach = reduce(np.fmax, (np.fmax.reduce(np.abs(rows - center)) for rows in chunks(X)))
+        for at in np.flatnonzero((deviation > 0) & (reach >= _FAR_DEVIATIONS * deviation)):
+            distances = np.abs(dense(X[:, [at]])[index, 0] - center[at]) / deviation[at]
+            cells += [(row, at) for row in index[_beyond_gap(distances)]]
     rows, positions = np.array(sorted(cells), int).reshape(-1, 2).T
     if cells:
         warn(
@@ -110,16 +103,6 @@ def without_far_rows(
         return X, weights
     kept = np.delete(np.arange(X.shape[0]), far)
     return X[kept], None if weights is None else weights[kept]
-
-
-def warn_of_floored_columns(estimator: Any, positions: np.ndarray) -> None:
-    if len(positions):
-        warn(
-            f"sigma stopped at its floor ({SIGMA_FLOOR} of the data's standard deviation), or "
-            f"would with more training, for column(s) {named(estimator, positions)}. They "
-            "look discrete or mostly constant, so the floor decides their part of the score. Use "
-            "MixedRBM, or add noise at their resolution."
-        )
 
 
 # A model must lose to independent columns by this many nats, and 3 standard errors, to be useless.

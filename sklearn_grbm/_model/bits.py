@@ -4,18 +4,18 @@ import numpy as np
 from scipy.special import expit, logit
 
 from .._backends import Array, Backend
+from .._backends.cpu.kernels import MAX_FACTORS
 from .._backends.cpu.softplus import pairwise_softplus
 from .block import DeviceBlock, DiscreteBlock
 
 MIN_RATE = 1e-6
 """The least probability of a state, which keeps its log-odds finite in float32."""
-_MAX_FACTORS = 1000  # A product of so many factors of up to 2 stays within float64.
 
 
 def softplus_sum(logits: np.ndarray) -> np.ndarray:
     """Return the row sums of ``log(1 + exp(logits))``, several times faster than logaddexp."""
     factors = 1 + np.exp(-np.abs(logits))
-    products = np.multiply.reduceat(factors, np.arange(0, logits.shape[1], _MAX_FACTORS), axis=1)
+    products = np.multiply.reduceat(factors, np.arange(0, logits.shape[1], MAX_FACTORS), axis=1)
     return np.maximum(logits, 0).sum(axis=1) + np.log(products).sum(axis=1)
 
 

@@ -15,13 +15,15 @@ MIN_SPREAD_WEIGHT = 1e-3
 """This much weight is spread evenly over all scales, so that none is ruled out for a new row."""
 NEGLIGIBLE_POSTERIOR = 1e-17
 """A scale this unlikely for a row is lost in float64's rounding."""
+LARGE_SCALE = 10
+"""Every mixture's scales reach at least so far."""
 
 _KNOT_STRIDE = 5  # A row's likely scales span about this many, if it has many columns.
 _DEGREES_OF_FREEDOM = 2  # Few, so that a row's own length decides its rough scale.
 _END_SHARE, _END_MARGIN = 0.002, 2  # The scales reach twice as far as all but the extreme rows.
 # The largest scale makes a row 40 deviations out an ordinary one. Far wider limits would leave too
 # few scales for the other rows.
-_SMALLEST_SCALE_RANGE, _LARGEST_SCALE_RANGE = (0.01, 0.5), (10, 100)
+_SMALLEST_SCALE_RANGE, _LARGEST_SCALE_RANGE = (0.01, 0.5), (LARGE_SCALE, 100)
 
 
 def rough_scales(white: np.ndarray) -> np.ndarray:

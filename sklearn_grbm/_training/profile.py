@@ -8,7 +8,7 @@ import numpy as np
 
 from .._columns.whitening import fit_whitening
 from .._data.clusters import far_clusters
-from .._data.discrete import TwoValued, two_valued
+from .._data.discrete import MIN_COUNT, TwoValued, two_valued
 from .._data.moments import Moments
 from .._data.rows import Matrix, Rows, chunks, dense, sample_positions
 from .._model.layer import Layer
@@ -19,9 +19,6 @@ _MAX_ASYMMETRY = 0.07
 _MIN_KURTOSIS_SCORE = 5  # Standard errors of Mardia's kurtosis above that of normal rows.
 _MIN_ICA_ROWS_PER_COLUMN = 40  # ICA estimates a square matrix, so its rows grow with the columns.
 _MAX_VARIANCE_RATIO = 4  # Rows count as white if all variances are within this factor of 1.
-# Up to this many rows are lone if they can hold half of a direction's variance, and the longest has
-# as many times the squared length of the next. On image patches that ratio is about 2.
-_MAX_LONE_ROWS = 10
 # ICA takes up to so many rows per column, or so many in all if that is more, within 64 MB.
 _AMPLE_ROWS_PER_COLUMN, _AMPLE_ROWS, _MAX_SAMPLE_SIZE = 250, 10_000, 2**24
 
@@ -94,8 +91,10 @@ class Profile:
         if (n_rows := len(sample)) < _MIN_ICA_ROWS_PER_COLUMN * n_columns or n_hidden < n_columns:
             return False
         whitening = fit_whitening(Moments.of(values := self.rows[sample.index]), "zca")
-        # A few far rows would be a source of their own, whose units make a far mode.
+        # A few far rows would be a source of their own, whose units make a far mode. They are
+        # lone if they can hold half of a direction's variance, and the longest has as many times
+        # the squared length of the next. On image patches that ratio is about 2.
         squares = np.sort(np.hstack([(whitening.encode(x) ** 2).sum(1) for x in chunks(values)]))
-        ordinary = max(_MAX_LONE_ROWS * squares[-_MAX_LONE_ROWS - 1], n_rows / 2 / _MAX_LONE_ROWS)
+        ordinary = max(MIN_COUNT * squares[-MIN_COUNT - 1], n_rows / 2 / MIN_COUNT)
         has_lone_rows = squares[-1] > ordinary and not has_scales  # Scales take those in.
         return 0 < 2 * len(whitening.columns) <= n_hidden and not has_lone_rows

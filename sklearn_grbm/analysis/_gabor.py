@@ -31,8 +31,8 @@ def _fit_one(image: np.ndarray) -> np.ndarray:
     y, x = np.indices(image.shape).reshape(2, -1)
 
     # Start at the peak of the spectrum, padded fourfold for finer frequencies.
-    spectrum, frequencies = np.fft.fft2(image, (4 * side, 4 * side)), np.fft.fftfreq(4 * side)
-    row, column = divmod(int(np.abs(spectrum).argmax()), 4 * side)
+    frequencies = np.fft.fftfreq(padded := 4 * side)
+    row, column = divmod(int(np.abs(np.fft.fft2(image, (padded, padded))).argmax()), padded)
     peak = complex(frequencies[column], frequencies[row])
     mass = pixels**4 / (pixels**4).sum()  # The fourth power ignores faint noise far away.
     centre = mass @ x, mass @ y

@@ -29,10 +29,6 @@ def weighted_filters(rbm: GaussianBinaryRBM, X: Matrix) -> np.ndarray:
     return rbm.components_ * outputs.std[:, None]
 
 
-def _n_distinct(axes: np.ndarray) -> int:
-    return int(np.sum(np.linalg.svd(axes, compute_uv=False) > _MIN_SINGULAR_VALUE))
-
-
 def _source_axes(filters: np.ndarray, n_sources: int | None, n_expected: int) -> np.ndarray:
     """Merge filters (n_filters, rank) of white rows into orthonormal axes (n_sources, rank)."""
     most = min(filters.shape)
@@ -47,7 +43,7 @@ def _source_axes(filters: np.ndarray, n_sources: int | None, n_expected: int) ->
             f"{len(filters)} hidden unit(s) respond to it. Pass n_sources={most} or less."
         )
     axes = _merged_axes(filters, most)
-    while (n_distinct := _n_distinct(axes)) < len(axes):
+    while (n_distinct := int(np.linalg.matrix_rank(axes, _MIN_SINGULAR_VALUE))) < len(axes):
         axes = _merged_axes(filters, n_distinct)
     if n_expected > len(axes):
         warn(f"The filters give only {len(axes)} distinct source(s) of {n_expected}. {_REMEDY}")

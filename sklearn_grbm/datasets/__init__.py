@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from sklearn.datasets import load_sample_images
 from sklearn.utils import Bunch
 
+from .._columns.whitening import nearest_rotation
 from .._estimator.inputs import check_matrix, masked_as_nan
 from .._estimator.limits import check_fits_memory
 from .._validation import COUNT, check_value, draw_seed
@@ -19,6 +20,7 @@ from ._fetch import fetch_natural_patches, fetch_silhouettes
 __all__ = ["fetch_natural_patches", "fetch_silhouettes", "load_patches", "make_laplace_mixture"]
 
 _Path = str | os.PathLike[str]
+_CELL_BYTES = np.dtype(np.float64).itemsize
 
 
 def _laplace_log_density(mixing: np.ndarray, X: ArrayLike) -> np.ndarray:
@@ -66,14 +68,12 @@ def make_laplace_mixture(
     """
     check_value("n_samples", n_samples, (COUNT,))
     check_value("n_features", n_features, (COUNT,))
-    check_fits_memory("n_features", n_features, 8 * int(n_features))
-    check_fits_memory("n_samples", n_samples, 2 * 8 * int(n_features))  # Sources and data.
+    check_fits_memory("n_features", n_features, row_bytes := _CELL_BYTES * int(n_features))
+    check_fits_memory("n_samples", n_samples, 2 * row_bytes)  # Sources and data.
     check_value("whiten", whiten, (True, False))
     rng = np.random.default_rng(draw_seed(random_state))
     mixing = rng.standard_normal((n_features, n_features))
-    if whiten:
-        left, _, right = np.linalg.svd(mixing)
-        mixing = left @ right
+    mixing = nearest_rotation(mixing) if whiten else mixing
     sources = rng.laplace(scale=np.sqrt(0.5), size=(n_samples, n_features))
     log_density = partial(_laplace_log_density, mixing.copy())
     return Bunch(data=sources @ mixing.T, sources=sources, mixing=mixing, log_density=log_density)
@@ -153,7 +153,7 @@ def load_patches(
     """
     check_value("n_patches", n_patches, (COUNT,))
     check_value("patch_size", patch_size, (COUNT,))
-    check_fits_memory("n_patches", n_patches, 8 * int(patch_size) ** 2)
+    check_fits_memory("n_patches", n_patches, _CELL_BYTES * int(patch_size) ** 2)
     rng = np.random.default_rng(draw_seed(random_state))
     if images is None:
         images = load_sample_images().images

@@ -5,7 +5,6 @@ import io
 import os
 import tempfile
 import time
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from http import HTTPStatus
@@ -23,6 +22,7 @@ from sklearn.datasets import get_data_home
 from sklearn.utils import Bunch
 
 from .._validation import BOOLEAN, POSITIVE, Number, check_value
+from .._warnings import warn
 
 _HEADERS = {"User-Agent": "sklearn_grbm"}  # Some hosts refuse urllib's own.
 _BUSY = (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS)  # The 4xx codes that pass.
@@ -55,8 +55,7 @@ def _download(url: str, n_retries: int, delay: float, timeout: float, by_hand: s
             problem = f"Could not download {url} ({error})."
             if not (may_pass and n_retries):
                 raise OSError(f"{problem} {remedy}, pass a mirror as url, or {by_hand}.") from error
-        # The level is that of whoever called a fetcher.
-        warnings.warn(f"{problem} Retrying in {delay:g} s.", stacklevel=4)
+        warn(f"{problem} Retrying in {delay:g} s.")
         time.sleep(delay)
         n_retries -= 1
 

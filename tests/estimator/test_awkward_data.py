@@ -299,6 +299,12 @@ def test_a_few_ones_cost_correlated_columns_nothing(n_ones):
     assert gain_of_a_flag(load_breast_cancer().data, n_ones, lambda X: clone(rbm).fit(X)) > 0
 
 
+@pytest.mark.parametrize("n_ones", [1, 3])
+def test_scales_do_not_shrink_a_column_with_a_few_ones(n_ones):
+    rbm = quick(GaussianBinaryRBM, 4, n_scales=5, max_iter=60)
+    assert gain_of_a_flag(L, n_ones, lambda X: clone(rbm).fit(X)) > 0
+
+
 @pytest.mark.parametrize("unit", [1, 1000])
 def test_a_single_one_among_very_many_rows_costs_nothing(unit):
     rbm = quick(GaussianBinaryRBM, 4, max_iter=5)
@@ -306,7 +312,7 @@ def test_a_single_one_among_very_many_rows_costs_nothing(unit):
 
 
 def test_the_only_one_is_not_held_out():
-    """With this seed it would be, and then sigma would shrink to the zeros."""
+    """Sigma would then shrink to the zeros."""
     rbm = GaussianBinaryRBM(2, init="random", validation_fraction=0.9, random_state=0)
     rbm.set_params(whiten="standardize", max_iter=300, early_stopping=True)
     assert gain_of_a_flag(L[:, :2], 1, lambda X: clone(rbm).fit(X)) > -1

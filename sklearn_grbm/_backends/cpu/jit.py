@@ -17,8 +17,9 @@ from numba.extending import intrinsic
 from numpy import float32, int32, uint32, uint64
 
 ZERO, HALF, ONE, TWO = float32(0), float32(0.5), float32(1), float32(2)
-_FRACTION_BITS = 23  # Of a float32. The exponent's lie above them.
-_LOG_2 = float32(np.log(2))
+FRACTION_BITS = int(np.finfo(float32).nmant)  # The exponent's lie above them.
+_LOG_2, _LOG2_E = float32(np.log(2)), float32(np.log2(np.e))
+_MAX_EXPONENT, _CACHE_LINE, FLOAT_BYTES = float32(45), 64, float32().itemsize
 _SQRT_HALF_BITS = int(float32(np.sqrt(0.5)).view(int32))
 
 # Without "nnan", so that NaN propagates to the check for divergence.
@@ -35,8 +36,9 @@ _SOURCES = zlib.crc32(b"".join(map(Path.read_bytes, sorted(Path(__file__).parent
 
 # The constants of the two published hashes that `next_key` names.
 STREAM_STEP = 0x9E3779B97F4A7C15
-KEY_FIRST, KEY_SECOND = 0xBF58476D1CE4E5B9, 0x94D049BB133111EB
+KEY_FACTORS = 0xBF58476D1CE4E5B9, 0x94D049BB133111EB
 SCRAMBLE_FIRST, SCRAMBLE_SECOND = 0x85EBCA6B, 0xC2B2AE35
+KEY_SHIFTS, SCRAMBLE_SHIFTS, WORD_BITS = (30, 27, 31), (16, 13), 32
 
 
 def kernel(function: Callable[..., Any]) -> Any:
@@ -89,14 +91,14 @@ def exp(x: float32) -> float32:
     x = power * log(2) + r, with log(2) split into two constants for accuracy (Cody & Waite 1980).
     A Taylor series gives exp(r), and 2**power is written into a float's exponent bits.
     """
-    x = x if x > float32(-45) else float32(-45)
-    x = x if x < float32(45) else float32(45)
-    power = np.floor(x * float32(1.4426950408889634) + HALF)
+    x = x if x > -_MAX_EXPONENT else -_MAX_EXPONENT
+    x = x if x < _MAX_EXPONENT else _MAX_EXPONENT
+    power = np.floor(x * _LOG2_E + HALF)
     r = x - power * float32(0.693359375) + power * float32(2.1219444005469e-4)
     series = float32(1 / 120) + r * float32(1 / 720)
     series = float32(1 / 6) + r * (float32(1 / 24) + r * series)
     series = ONE + r * (ONE + r * (HALF + r * series))
-    return series * int32((int32(power) + 127) << _FRACTION_BITS).view(float32)
+    return series * int32((int32(power) + 127) << FRACTION_BITS).view(float32)
 
 
 @inlined
@@ -112,8 +114,8 @@ def _log_ratio(s: float32) -> float32:
 def log(x: float32) -> float32:
     """log(x) for a positive, normal x."""
     bits = float32(x).view(int32)
-    power = int32(int32(bits - _SQRT_HALF_BITS) >> _FRACTION_BITS)
-    mantissa = int32(bits - (power << _FRACTION_BITS)).view(float32)
+    power = int32(int32(bits - _SQRT_HALF_BITS) >> FRACTION_BITS)
+    mantissa = int32(bits - (power << FRACTION_BITS)).view(float32)
     return float32(power) * _LOG_2 + _log_ratio((mantissa - ONE) / (mantissa + ONE))
 
 
@@ -138,24 +140,25 @@ def next_key(random: np.ndarray) -> uint64:
     """
     random[0] += uint64(STREAM_STEP)
     key = random[0]
-    key = (key ^ (key >> uint64(30))) * uint64(KEY_FIRST)
-    key = (key ^ (key >> uint64(27))) * uint64(KEY_SECOND)
-    return key ^ (key >> uint64(31))
+    key = (key ^ (key >> uint64(KEY_SHIFTS[0]))) * uint64(KEY_FACTORS[0])
+    key = (key ^ (key >> uint64(KEY_SHIFTS[1]))) * uint64(KEY_FACTORS[1])
+    return key ^ (key >> uint64(KEY_SHIFTS[2]))
 
 
 @inlined
 def _scramble(x: uint32) -> uint32:
-    x = uint32(uint32(x ^ (x >> uint32(16))) * uint32(SCRAMBLE_FIRST))
-    x = uint32(uint32(x ^ (x >> uint32(13))) * uint32(SCRAMBLE_SECOND))
-    return uint32(x ^ (x >> uint32(16)))
+    x = uint32(uint32(x ^ (x >> uint32(SCRAMBLE_SHIFTS[0]))) * uint32(SCRAMBLE_FIRST))
+    x = uint32(uint32(x ^ (x >> uint32(SCRAMBLE_SHIFTS[1]))) * uint32(SCRAMBLE_SECOND))
+    return uint32(x ^ (x >> uint32(SCRAMBLE_SHIFTS[0])))
 
 
 @inlined
 def uniform(key: uint64, index: int) -> float32:
     """Draw number ``index`` under ``key``, strictly between 0 and 1."""
     bits = _scramble(uint32(uint32(index) + uint32(key)))
-    bits = _scramble(uint32(bits ^ uint32(key >> uint64(32))))
-    return (float32(int32(bits >> uint32(9))) + HALF) * float32(2.0**-_FRACTION_BITS)
+    bits = _scramble(uint32(bits ^ uint32(key >> uint64(WORD_BITS))))
+    fraction = int32(bits >> uint32(WORD_BITS - FRACTION_BITS))
+    return (float32(fraction) + HALF) * float32(2.0**-FRACTION_BITS)
 
 
 @inlined
@@ -172,9 +175,9 @@ def normal_pair(radius_key: uint64, angle_key: uint64, index: int) -> tuple[floa
 
 
 def _aligned_vector(size: int) -> np.ndarray:
-    """Allocate float32 zeros that start on a 64-byte cache line, where wide loads are fastest."""
-    raw = np.zeros(size + 16, float32)
-    start = (64 - np.int64(raw.ctypes.data % 64)) // 4
+    """Allocate float32 zeros that start on a cache line, where wide loads are fastest."""
+    raw = np.zeros(size + _CACHE_LINE // FLOAT_BYTES, float32)
+    start = (_CACHE_LINE - np.int64(raw.ctypes.data % _CACHE_LINE)) // FLOAT_BYTES
     return raw[start : start + size]
 
 

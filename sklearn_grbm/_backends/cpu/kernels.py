@@ -57,7 +57,7 @@ def sigmoid(field: ndarray, bias: ndarray) -> None:
         flat[i] = jit.expit(flat[i])
 
 
-_MAX_FACTORS = 1000  # A product of so many factors of up to 2 stays within float64.
+MAX_FACTORS = 1000  # A product of so many factors of up to 2 stays within float64.
 _MIN_TAILS = 1e-7  # If the terms exp(-|x|) sum to less, that sum is more precise than the log.
 
 
@@ -67,9 +67,9 @@ def softplus_sum(logits: ndarray) -> ndarray:
     prefer_wide_vectors()
     out, width = np.zeros(len(logits)), logits.shape[1]
     for n in range(logits.shape[0]):
-        for first in range(0, width, _MAX_FACTORS):
+        for first in range(0, width, MAX_FACTORS):
             total, product, tails = np.float64(0), np.float64(1), ZERO
-            for k in range(uint64(first), uint64(min(first + _MAX_FACTORS, width))):
+            for k in range(uint64(first), uint64(min(first + MAX_FACTORS, width))):
                 logit = logits[uint64(n), k]
                 total += logit if logit > ZERO else ZERO
                 tail = jit.exp(-abs(logit))

@@ -12,7 +12,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic, models, overload, register_model
 
-from .jit import inlined
+from .jit import FLOAT_BYTES, inlined
 
 LANES = 16
 TILE = 8
@@ -53,7 +53,7 @@ def _shuffle(builder: Any, first: Any, second: Any, picks: list[int]) -> Any:
 def load(typing_context: Any, array: Any, position: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         address = _address(context, builder, array, arguments[0], arguments[1], _LANES)
-        return builder.load(address, align=4)
+        return builder.load(address, align=FLOAT_BYTES)
 
     return _VECTOR(array, types.intp), generate
 
@@ -62,7 +62,7 @@ def load(typing_context: Any, array: Any, position: Any) -> Any:
 def store(typing_context: Any, array: Any, position: Any, vector: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         address = _address(context, builder, array, arguments[0], arguments[1], _LANES)
-        builder.store(arguments[2], address, align=4)
+        builder.store(arguments[2], address, align=FLOAT_BYTES)
 
     return types.none(array, types.intp, _VECTOR), generate
 
@@ -139,20 +139,20 @@ def transpose_tile(
     row = ir.VectorType(ir.FloatType(), TILE)
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        def address(kind: Any, place: list[Any], i: int) -> Any:
+        def addresses(kind: Any, place: list[Any]) -> list[Any]:
             array, first, length = place
-            position = builder.add(first, builder.mul(length, length.type(i)))
-            return _address(context, builder, kind, array, position, row)
+            starts = (builder.add(first, builder.mul(length, length.type(i))) for i in range(TILE))
+            return [_address(context, builder, kind, array, start, row) for start in starts]
 
-        rows = [builder.load(address(source, arguments[:3], i), align=4) for i in range(TILE)]
+        rows = [builder.load(at, align=FLOAT_BYTES) for at in addresses(source, arguments[:3])]
         for size in 1, 2, 4:  # Swap the off-diagonal blocks of this size.
             low = [k + TILE - size if k & size else k for k in range(TILE)]
             for i in (i for i in range(TILE) if not i & size):
                 pair = rows[i], rows[i + size]
                 rows[i] = _shuffle(builder, *pair, low)
                 rows[i + size] = _shuffle(builder, *pair, [k + size for k in low])
-        for i in range(TILE):
-            builder.store(rows[i], address(target, arguments[3:], i), align=4)
+        for values, at in zip(rows, addresses(target, arguments[3:]), strict=True):
+            builder.store(values, at, align=FLOAT_BYTES)
 
     return types.none(source, types.intp, types.intp, target, types.intp, types.intp), generate
 
