@@ -64,13 +64,15 @@ class GaussianBinaryRBM(ArrayRBM):
         keeps the columns as they are. ``"learned"`` finds those coordinates in training, which
         gives the noise a full covariance; it needs ``variance="diag"``.
 
-        ``"auto"`` is ``"standardize"`` for a stream, over 1,024 columns, under 2 rows per column,
+        ``"auto"`` is ``"standardize"`` for over 1,024 columns, under 2 rows per column,
         or more two-valued columns than half of the columns and half of the units. It is ``"zca"``
         for at least 50 symmetric, heavy-tailed rows per column, such as image patches, and
         otherwise ``"learned"``. With another ``variance``, ``learn_visible_bias=False``,
         ``principle="sm"`` or a start that needs white rows (``"melchior"``, ``"normal"``, or
         ``"ica"`` on correlated columns), it is ``"zca"`` from 50 rows per column, and else
-        ``"standardize"``. A two-valued column rules ``"zca"`` out.
+        ``"standardize"``. A two-valued column rules ``"zca"`` out. A stream gets ``"learned"`` if
+        it has at most 48 columns, each with over two values in the first chunk, and else
+        ``"standardize"``.
     variance : {"diag", "spherical", "fixed"}, default="diag"
         Learn a standard deviation for each visible unit, learn one for all, or keep them at 1.
         A learned one stops at 0.05 times the data's own.

@@ -62,6 +62,13 @@ def test_wine_density_keeps_up_with_a_full_gaussian():
     assert scores.mean() >= np.mean(gaussian) - 0.2
 
 
+def test_a_stream_of_correlated_columns_keeps_up_with_a_full_gaussian():
+    X, rbm = LAPLACE[:4000] @ (1 + 0.1 * np.eye(4)), GaussianBinaryRBM(8, random_state=0)
+    for chunk in np.split(X[:2000], 10) * 3:
+        rbm.partial_fit(chunk)
+    assert rbm.score(X[2000:]) > GaussianMixture().fit(X[:2000]).score(X[2000:]) - 0.2
+
+
 def test_one_column_with_three_modes():
     rng = np.random.default_rng(0)
     X = 5 * rng.integers(3, size=(3000, 1)) + rng.normal(size=(3000, 1))
@@ -239,7 +246,11 @@ def test_a_stream_whose_columns_wake_up_late(whiten):
         (np.tanh(LAPLACE[:1000]), "fit", "learned"),
         (LAPLACE[:8], "fit", "learned"),
         (LAPLACE[:7], "fit", "standardize"),
-        (LAPLACE[:200], "partial_fit", "standardize"),
+        (LAPLACE[:1000], "partial_fit", "learned"),
+        (LAPLACE[:3], "partial_fit", "learned"),
+        (LAPLACE[:2], "partial_fit", "standardize"),
+        (LAPLACE[:2500].reshape(-1, 50), "partial_fit", "standardize"),
+        (np.c_[LAPLACE[:200], np.zeros(200)], "partial_fit", "standardize"),
         (np.c_[LAPLACE[:500], np.arange(500) % 2], "fit", "learned"),
         (np.c_[LAPLACE[:500], LAPLACE[:500] > 0, LAPLACE[:500] > 1], "fit", "standardize"),
     ],

@@ -137,16 +137,19 @@ def _n_chains(p: Plan, data: Profile) -> int:
 
 def _whiten(p: Plan, data: Profile) -> str | None:
     n_normal = data.layer.n_normal
-    n_rows = math.inf if data.is_stream and data.kind == "table" else data.n_effective_rows
+    n_rows = math.inf if data.is_stream else data.n_effective_rows
     if not 0 < n_normal <= min(n_rows / 2, _MAX_FULL_COLUMNS):
         return "standardize"
     if data.kind == "table":
         return "learned"
     # Rows of mostly bits, too many for a hidden unit each, do better with diagonal noise.
-    if data.is_stream or 2 * len(data.two_valued_columns) > max(n_normal, p.n_components):
+    if 2 * len(data.two_valued_columns) > max(n_normal, p.n_components):
         return "standardize"
     needs_zca = p.init in ("melchior", "normal") or (p.init == "ica" and not data.is_white)
     may_learn = p.learns_all_noise and not needs_zca
+    if data.is_stream:  # Wide rows would be slow, and learned noise loses track of a rare flag.
+        is_real = n_normal <= _MAX_NARROW_COLUMNS and all(len(set(x)) > 2 for x in data.sample.T)
+        return "learned" if may_learn and is_real else "standardize"
     may_rotate = n_rows >= _MIN_ZCA_ROWS_PER_COLUMN * n_normal and not len(data.two_valued_columns)
     if may_rotate and (not may_learn or data.has_sparse_sources):
         return "zca"
