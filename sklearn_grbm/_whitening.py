@@ -76,8 +76,7 @@ class Whitener(Transformer):
             )
         X, _ = without_far_rows(self, check_rows(self, X, reset=True, min_rows=2))
         moments = Moments.of(X, full=self.method != "standardize")
-        whitening = fit_leading_whitening(moments, self.method, self.n_components)
-        return self._set_whitening(whitening)
+        return self._set_whitening(fit_leading_whitening(moments, self.method, self.n_components))
 
     def _set_whitening(self, whitening: Whitening) -> Self:
         self._whitening, self.mean_, self.log_det_ = whitening, whitening.mean, whitening.log_det

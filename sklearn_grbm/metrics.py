@@ -67,8 +67,7 @@ def amari_error(A: ArrayLike, B: ArrayLike) -> float:
     >>> amari_error([[0, -3], [2, 0]], np.eye(2))
     0.0
     """
-    first = check_matrix("A", A)
-    second = check_matrix("B", B)
+    first, second = check_matrix("A", A), check_matrix("B", B)
     if first.shape != second.shape or first.shape[0] != first.shape[1]:
         raise ValueError(
             f"A and B must be square and of one shape; got {first.shape} and {second.shape}. For "
