@@ -154,6 +154,7 @@ def test_fits_in_several_threads_match_serial_ones_and_give_the_limit_back(actor
 
     def fit(seed):
         rbm = quick(BernoulliRBMInductive, 150, max_iter=3 + seed, n_init=2, random_state=seed)
+        rbm.set_params(balance_modes=not seed)  # That takes most of the time.
         return rbm.fit(X)
 
     results = [

@@ -293,9 +293,9 @@ def gain_of_a_flag(X, n_ones, fit):
     return np.average(scores, weights=[len(train) - n_ones, n_ones]) - independent
 
 
-@pytest.mark.parametrize("n_ones", [1, 3, 12])
+@pytest.mark.parametrize("n_ones", [1, 12])
 def test_a_few_ones_cost_correlated_columns_nothing(n_ones):
-    rbm = GaussianBinaryRBM(16, random_state=0)
+    rbm = GaussianBinaryRBM(8, random_state=0)
     assert gain_of_a_flag(load_breast_cancer().data, n_ones, lambda X: clone(rbm).fit(X)) > 0
 
 

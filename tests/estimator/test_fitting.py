@@ -1,6 +1,7 @@
 """The options of ``fit`` and ``partial_fit``, and what happens when they fail."""
 
 import copy
+import itertools
 import warnings
 
 import numpy as np
@@ -177,13 +178,12 @@ def test_progress_bar(estimator, verbose, capsys):
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
-@pytest.mark.parametrize("optimizer", ["sgd", "adam"])
 @pytest.mark.parametrize("n_hidden", [1, 2, 12])
-def test_absurd_rates_give_a_finite_model_or_name_the_rate(estimator, optimizer, n_hidden):
+def test_absurd_rates_give_a_finite_model_or_name_the_rate(estimator, n_hidden):
     X = data_for(estimator, n_columns=10)
     sane = quick(estimator, n_hidden, max_iter=200).fit(X).score(X)
     for named in [{"principle": name} for name in estimator._rules.get("principle", ())] or [{}]:
-        for rate in (0.1, 1, 100, 1e10, 1e300):
+        for optimizer, rate in itertools.product(["sgd", "adam"], [0.1, 1, 100, 1e10, 1e300]):
             rbm = quick(estimator, n_hidden, optimizer=optimizer, **named)
             try:
                 rbm.set_params(learning_rate=rate).fit(X)

@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 from helpers import (
     BITS,
+    ESTIMATORS,
     assert_same_model,
     data_for,
     mixed_table,
@@ -48,13 +49,13 @@ def test_a_saved_model_resumes_bit_for_bit(estimator, sampler, library):
     assert_same_model(loaded.partial_fit(X), rbm.partial_fit(X))
 
 
-def test_scores_are_identical_in_a_new_process(estimator, tmp_path):
-    X = data_for(estimator)
-    rbm = quick(estimator, partition="ais").fit(X)
-    joblib.dump((rbm, X), tmp_path / "model")
-    code = "import joblib, sys; m, X = joblib.load(sys.argv[1], 'r'); print(repr(m.score(X)))"
-    printed = subprocess.check_output([sys.executable, "-c", code, tmp_path / "model"])
-    assert float(printed) == rbm.score(X)
+def test_scores_are_identical_in_a_new_process(tmp_path):
+    data = {kind: data_for(kind) for kind in ESTIMATORS.values()}
+    pairs = [(quick(kind, partition="ais").fit(X), X) for kind, X in data.items()]
+    joblib.dump(pairs, tmp_path / "models")
+    code = "import joblib, sys; print(*(m.score(X) for m, X in joblib.load(sys.argv[1], 'r')))"
+    printed = subprocess.check_output([sys.executable, "-c", code, tmp_path / "models"])
+    assert [*map(float, printed.split())] == [rbm.score(X) for rbm, X in pairs]
 
 
 @pytest.mark.parametrize(

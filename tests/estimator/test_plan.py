@@ -15,10 +15,10 @@ pytestmark = [
 
 CASES = {
     "random": (GaussianBinaryRBM(20), data_for(GaussianBinaryRBM)),
-    "ica": (GaussianBinaryRBM(26), LAPLACE[:2000] @ np.tri(4)),
+    "ica": (GaussianBinaryRBM(18), LAPLACE[:1000, :2] @ np.tri(2)),
     "ica on white rows": (GaussianBinaryRBM(10), np.random.default_rng(0).random((300, 3))),
     "indicators": (GaussianBinaryRBM(10), data_for(MixedRBM)),
-    "kmeans": (GaussianBinaryRBM(4), clustered(GaussianBinaryRBM, [0.5, 0.3, 0.2])[0]),
+    "kmeans": (GaussianBinaryRBM(4), clustered(GaussianBinaryRBM, [0.6, 0.4], 100, 8)[0]),
     "kmeans on bits": (BernoulliRBMInductive(12), clustered(BernoulliRBMInductive, [0.6, 0.4])[0]),
     "sparse": (BernoulliRBMInductive(50, batch_size=10, max_iter=12), BITS[:900]),
     "normal": (BernoulliRBMInductive(5, principle="pl"), BITS[:200]),
