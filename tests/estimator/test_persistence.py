@@ -151,8 +151,8 @@ def test_no_training_row_is_in_a_saved_whitening(model, chunk, n_rows):
 
 
 def test_saved_hidden_states_cannot_be_averaged_into_rows():
-    X = np.random.default_rng(0).laplace(size=(16, 40))
-    rbm = quick(GaussianBinaryRBM, 200, whiten="zca", init="normal", learning_rate=0.01).fit(X)
+    X = np.random.default_rng(0).normal(size=(16, 100))
+    rbm = quick(GaussianBinaryRBM, 200, whiten="zca").fit(X)
     states = rbm.__getstate__()["_fitted"]["_state"]["summary"]["hidden_states"]
     means = states.reshape(-1, len(X), 200).mean(axis=0)
     assert likeness(rbm.inverse_transform(means) - rbm.inverse_transform(means).mean(0), X) < 0.9
