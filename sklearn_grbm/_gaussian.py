@@ -1,18 +1,24 @@
 """The estimator for real-valued data."""
 
+from dataclasses import replace
 from typing import Any, Self, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
-from ._columns.whitening import VARIANCE_FLOOR, Whitening, moments_at_scale_one, whitening_for
+from ._columns.whitening import (
+    VARIANCE_FLOOR,
+    Whitening,
+    empty_energy,
+    moments_at_scale_one,
+    whitening_for,
+)
 from ._data.discrete import mostly_constant
 from ._data.moments import Moments
 from ._data.rows import Matrix, Rows, SparseFunction, chunks
 from ._estimator.array_rbm import ArrayRBM
-from ._estimator.diagnostics import warn_of_constant_columns, warn_of_floored_columns
-from ._estimator.inputs import check_finite, check_per_column
+from ._estimator.inputs import check_finite, check_per_column, named
 from ._estimator.parameters import N_SCALES, parameter, with_parameters
 from ._model.gaussian import SIGMA_FLOOR, GaussianBlock
 from ._model.gaussian_maps import with_columns, with_white_decorrelation
@@ -22,6 +28,7 @@ from ._training.plan import LIKELIHOOD_PRINCIPLES, Plan
 from ._training.profile import Profile
 from ._training.training_set import TrainingSet
 from ._validation import BOOLEAN, POSITIVE
+from ._warnings import warn
 from ._whitening import Whitener
 
 _STARTS = "ica", "random", "indicators", "kmeans", "melchior", "normal"
@@ -35,7 +42,9 @@ class GaussianBinaryRBM(ArrayRBM):
     Whitening happens inside: everything goes in and comes out in the user's units, and scores
     are densities over all columns, so that any two settings compare. Directions in which the
     training rows do not vary get no weights, and a Gaussian with a standard deviation of 0.001
-    times the columns' own.
+    times the columns' own. A faint, heavy tail limits the loss of a row that differs there to about
+    30 nats. Rows with a value far beyond all others, such as -99999, are left out of training, and
+    named in a warning.
 
     Parameters
     ----------
@@ -55,12 +64,15 @@ class GaussianBinaryRBM(ArrayRBM):
         keeps the columns as they are. ``"learned"`` finds those coordinates in training, which
         gives the noise a full covariance; it needs ``variance="diag"``.
 
-        ``"auto"`` is ``"standardize"`` for a stream, two-valued columns, over 1,024 columns, or
-        under 2 rows per column. It is ``"zca"`` for at least 50 symmetric, heavy-tailed rows per
-        column, such as image patches, and otherwise ``"learned"``. With another ``variance``,
-        ``learn_visible_bias=False``, ``principle="sm"`` or a start that needs white rows
-        (``"melchior"``, ``"normal"``, or ``"ica"`` on correlated columns), it is ``"zca"`` from 50
-        rows per column, and else ``"standardize"``.
+        ``"auto"`` is ``"standardize"`` for over 1,024 columns, under 2 rows per column,
+        or more two-valued columns than half of the columns and half of the units. It is ``"zca"``
+        for at least 50 symmetric, heavy-tailed rows per column, such as image patches, and
+        otherwise ``"learned"``. With another ``variance``, ``learn_visible_bias=False``,
+        ``principle="sm"`` or a start that needs white rows (``"melchior"``, ``"normal"``, or
+        ``"ica"`` on correlated columns), it is ``"zca"`` from 50 rows per column, and else
+        ``"standardize"``. A two-valued column rules ``"zca"`` out. A stream gets ``"learned"`` if
+        it has at most 48 columns, each with over two values in the first chunk, and else
+        ``"standardize"``.
     variance : {"diag", "spherical", "fixed"}, default="diag"
         Learn a standard deviation for each visible unit, learn one for all, or keep them at 1.
         A learned one stops at 0.05 times the data's own.
@@ -71,7 +83,7 @@ class GaussianBinaryRBM(ArrayRBM):
     init : {"auto", "ica", "random", "indicators", "kmeans", "melchior", "normal"}, default="auto"
         ``"ica"`` puts opposite pairs of units on FastICA's sources. ``"random"`` takes Glorot
         weights with a fifth of the units on. ``"indicators"`` also gives each two-valued column a
-        unit of its own, up to half of all; after a rotation or scales, no column is two-valued.
+        unit of its own, up to half of all; after ZCA or scales, no column is two-valued.
         ``"kmeans"`` gives each of up to 8 clusters a hidden state. Both need ``variance="diag"``.
         ``"melchior"`` takes Glorot weights with the paper's Eq. 37, and ``"normal"`` small weights
         and zero biases.
@@ -213,10 +225,9 @@ class GaussianBinaryRBM(ArrayRBM):
             state.moments = Moments.empty(data.rows.shape[1], full=is_full)
         if state.moments and (data.is_new or data.is_stream):
             self._follow(state.moments, plan, data)
-        n_visible = len(self._columns.columns)
         rows = Rows.of(data.rows, self._columns.encode, data.weights)
-        layer = Layer.of(GaussianBlock.standard(n_visible))
-        return TrainingSet(rows, np.zeros(n_visible), layer, covariance=self._covariance())
+        layer = self._layer(data.rows, data.weights, is_new=False)
+        return TrainingSet(rows, np.zeros(layer.n_normal), layer, covariance=self._covariance())
 
     def _follow(self, old: Moments, plan: Plan, data: Profile) -> None:
         """Include the rows in the moments, and move the whitening and the model to those."""
@@ -225,9 +236,14 @@ class GaussianBinaryRBM(ArrayRBM):
             state.moments = moments_at_scale_one(old, data.rows, data.weights)
         else:
             state.moments = old.updated(chunks(data.rows), weights=data.weights)
-        state.columns = whitening_for(state.moments, plan.whiten, plan.variance, before)
-        if not data.is_stream and (plan.whiten or plan.variance == "diag"):
-            warn_of_constant_columns(self, state.moments.std)
+        std, rare = state.moments.std, np.empty(0, int)
+        if not data.is_stream and plan.variance == "diag":
+            # Training would lose track of a very rare value, so its column counts as constant.
+            rare = data.two_valued.columns[data.two_valued.is_rare]
+            state.moments = state.moments.with_constants(rare, np.median(data.sample[:, rare], 0))
+        whitening = whitening_for(state.moments, plan.whiten, plan.variance, before)
+        whitening.scale[rare] = std[rare]
+        state.columns = replace(whitening, reach=state.moments.reach)
         now, is_full = self._columns.columns, plan.whiten == "learned"
         if state.training and before is not None and not np.array_equal(before, now):
             rbm = with_columns(state.training.rbm, before, now, has_full_noise=is_full)
@@ -242,9 +258,14 @@ class GaussianBinaryRBM(ArrayRBM):
         sigma = np.exp(self._get_rbm().visible.gaussian.log_sigma)
         floored = self._columns.columns[sigma < _NEAR_SIGMA_FLOOR]
         if self.variance == "diag":
-            discrete = data.two_valued_columns, np.flatnonzero(mostly_constant(data.sample))
-            floored = np.union1d(floored, np.hstack(discrete))
-        warn_of_floored_columns(self, floored)
+            floored = np.union1d(floored, np.flatnonzero(mostly_constant(data.sample)))
+        if len(floored := np.setdiff1d(floored, data.two_valued.columns)):
+            warn(
+                f"sigma stopped at its floor ({SIGMA_FLOOR} of the data's standard deviation), or "
+                f"would with more training, for column(s) {named(self, floored)}. They look "
+                "discrete or mostly constant, so the floor decides their part of the score. Use "
+                "MixedRBM, or add noise at their resolution."
+            )
 
     # The public attributes
 
@@ -288,18 +309,23 @@ class GaussianBinaryRBM(ArrayRBM):
         self.whitener_, self.sigma_ = whitener, sigma
 
     def _sparse_energy(self) -> SparseFunction | None:
-        """Expand ``|x / sigma - center|**2 / 2``, for a whitening that does not mix columns."""
+        """Add to a row of zeros' energy, for a whitening that does not mix columns."""
         whitening, block = self._public_whitening(), self._get_rbm().visible.gaussian
         if whitening.matrix is not None or self._has_scales:
             return None
-        sigma = whitening.scale * np.sqrt(VARIANCE_FLOOR)
-        sigma[whitening.columns] = whitening.scale[whitening.columns] * np.exp(block.log_sigma)
-        center = whitening.mean / sigma
-        center[whitening.columns] += block.bias
+        sigma, (bias, has_unit) = whitening.scale.copy(), np.zeros((2, self.n_features_in_))
+        sigma[whitening.columns] *= np.exp(block.log_sigma)
+        bias[whitening.columns], has_unit[whitening.columns] = block.bias, 1
+
+        def of_cells(values: np.ndarray | float, columns: np.ndarray | slice) -> np.ndarray:
+            offsets = (values - whitening.mean[columns]) / sigma[columns] - bias[columns]
+            energies, is_empty = offsets**2 / 2, has_unit[columns] == 0
+            energies[is_empty] = empty_energy(offsets[is_empty])
+            return energies
 
         def energy(rows: Matrix) -> np.ndarray:
-            states = rows.multiply(1 / sigma)
-            squares = states.power(2) @ np.ones(len(sigma)) + center @ center
-            return squares / 2 - states @ center
+            of_zeros, cells = of_cells(0.0, slice(None)), rows.tocoo()
+            changes = of_cells(cells.data, cells.col) - of_zeros[cells.col]
+            return of_zeros.sum() + np.bincount(cells.row, changes, rows.shape[0])
 
         return energy
