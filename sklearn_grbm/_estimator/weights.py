@@ -130,6 +130,8 @@ def later_chunk(X: Matrix, weights: np.ndarray | None, state: FitState) -> Matri
     A row is drawn once for each time that it holds the stream's mean weight. So a heavy chunk gets
     more updates than a light one.
     """
+    if not X.shape[0] or (weights is not None and not weights.any()):  # All were far rows.
+        return X[:0]
     if weights is not None or state.mean_weight != 1 or state.efficiency != 1:
         weights = np.ones(X.shape[0]) if weights is None else weights
         positive, n_old = weights[weights > 0], state.n_rows_seen

@@ -9,7 +9,7 @@ from .._model.device import DeviceRBM
 from .optimizers import Correction
 from .state import TrainerContext
 
-_OWN_VARIANCE = 0.1  # Of an ordered level's weight, beside the variance of 1 that neighbours share.
+_OWN_VARIANCE = 0.25  # Of an ordered level's weight, beside the 1 that it shares with neighbours.
 
 
 class Plain:

@@ -105,10 +105,7 @@ def test_sentinel_cells_are_named_with_their_column(name):
         MODELS[name]().fit(table)
 
 
-EMPTY_CHUNK = pytest.mark.xfail(strict=True, reason="later_chunk needs a row with weight")
-
-
-@pytest.mark.parametrize("weights", [None, pytest.param(np.arange(200) % 3 + 1, marks=EMPTY_CHUNK)])
+@pytest.mark.parametrize("weights", [None, np.arange(200) % 3 + 1])
 def test_a_stream_leaves_sentinels_out_and_names_those_with_weight(weights):
     rbm = quick(GaussianBinaryRBM).partial_fit(L[:200], sample_weight=weights)
     X = with_sentinel(-999)

@@ -111,7 +111,7 @@ def test_neighbouring_levels_learn_from_each_other():
     rng = np.random.default_rng(0)
     ratings = np.clip(rng.normal(5 + 2 * rng.normal(size=(1300, 1)), 1, (1300, 12)).round(), 1, 9)
     ordinal, unordered = (
-        fitted(ratings[:300], max_iter=300, column_types=dict.fromkeys(range(12), kind))
+        fitted(ratings[:300], 40, 300, column_types=dict.fromkeys(range(12), kind))
         for kind in ("ordinal", "categorical")
     )
     assert ordinal.score(ratings[300:]) > unordered.score(ratings[300:]) + 0.2
