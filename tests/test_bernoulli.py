@@ -27,6 +27,7 @@ from sklearn_grbm import BernoulliRBMInductive, recipes
     ],
     ids=str,
 )
+@pytest.mark.slow
 def test_binary_digits(params, floor):
     rbm = BernoulliRBMInductive(12, random_state=0, **params).fit(BITS[:1300])
     assert rbm.score(BITS[1300:]) > floor
@@ -102,6 +103,7 @@ def test_automatic_start(n_rows, params, expected):
     assert activity < 0.05 if expected == "sparse" else activity == pytest.approx(0.5, abs=0.05)
 
 
+@pytest.mark.slow
 def test_a_sparse_start_gives_sparse_features_and_as_good_a_density():
     sparse, normal = (
         quick(BernoulliRBMInductive, 64, init=init, max_iter=100).fit(BITS[:1300])

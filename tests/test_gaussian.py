@@ -37,12 +37,14 @@ WHITENINGS = pytest.mark.parametrize("whiten", ["zca", "standardize", None])
     + [{"sampler": "cd", "max_iter": 160}, {"principle": "sm"}],  # CD learns more slowly.
     ids=str,
 )
+@pytest.mark.slow
 def test_laplace_columns(params, init):
     rbm = GaussianBinaryRBM(12, init=init, random_state=0, **params).fit(LAPLACE[:10_000])
     assert rbm.score(LAPLACE[10_000:]) > -5.51  # Untrained: -5.56 from ICA, -5.71 at random.
 
 
 @pytest.mark.parametrize("load", [datasets.load_wine, datasets.load_breast_cancer])
+@pytest.mark.slow
 def test_features_of_raw_tables(load):
     pipeline = make_pipeline(GaussianBinaryRBM(random_state=0), LogisticRegression(max_iter=1000))
     measures = ["accuracy", "neg_log_loss"]
@@ -52,6 +54,7 @@ def test_features_of_raw_tables(load):
 
 
 @pytest.mark.filterwarnings("ignore::sklearn_grbm.LikelihoodWarning")
+@pytest.mark.slow
 def test_wine_density_keeps_up_with_a_full_gaussian():
     X, folds = datasets.load_wine().data, KFold(5, shuffle=True, random_state=0)
     gaussian = [

@@ -87,7 +87,7 @@ CASES = {
         ["diamonds, 100 prices", "magic, 100 sizes"], names={"_estimator.weights._BOOSTED_SHARE": 0}
     ),
     "clustered numbers": Case(
-        ["blobs table", "telco_churn table"], names={"_columns.numbers._MIN_CLUSTER_GAIN": np.inf}
+        ["blobs table"], names={"_columns.numbers._MIN_CLUSTER_GAIN": np.inf}
     ),
 }
 

@@ -28,7 +28,8 @@ _MAX_EXACT_INTEGER = 2 / np.finfo(float).eps
 # A column's values are listed if they are few, and so few of its rows have a value of their own
 # that a new row would seldom have a new one (Good 1953).
 _MAX_LISTED, _MAX_SINGLE_SHARE = N_SAMPLED_ROWS, 0.01
-_MIN_CLUSTERS, _MIN_CLUSTER_GAIN = 4, 0.25  # Hidden units alone do for fewer, or for fewer nats.
+# Hidden units alone do as well for fewer clusters, or for ones that fill over half of the range.
+_MIN_CLUSTERS, _MIN_CLUSTER_GAIN = 4, np.log(2)
 _NODES, _NODE_WEIGHTS = np.polynomial.hermite_e.hermegauss(5)  # For the mean of an unwarped normal.
 _ALMOST_HALF = 0.499  # Of a step: a number this far past the last one is still rounded to it.
 

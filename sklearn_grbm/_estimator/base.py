@@ -165,7 +165,7 @@ class BaseRBM(Parameters, Transformer, ABC):
         self._backend()  # A missing device fails before any work is done.
         parameters = {field.name: getattr(self, field.name) for field in fields(self)}
         is_new = not (hasattr(self, "_state") and (is_stream or self.warm_start))
-        if is_stream and sample_weight is not None and weighs_nothing(sample_weight):
+        if is_stream and sample_weight is not None and weighs_nothing(sample_weight, X):
             return self
         profile = self._accept(X, sample_weight, is_new=is_new, is_stream=is_stream)
         if not profile.rows.shape[0]:  # The chunk weighs so little that none of its rows was drawn.

@@ -1,5 +1,7 @@
 """``sample_weight``: checking it, and turning it into the rows and weights that training gets."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.stats import rankdata
@@ -33,10 +35,10 @@ def check_weights(sample_weight: ArrayLike | None, n_rows: int) -> np.ndarray | 
     return weights
 
 
-def weighs_nothing(sample_weight: ArrayLike) -> bool:
-    """Return whether there are weights, and all are 0."""
+def weighs_nothing(sample_weight: ArrayLike, X: Any) -> bool:
+    """Return whether each row of X has a weight of 0."""
     weights = np.asarray(masked_as_nan(sample_weight))
-    return bool(weights.size and (weights == 0).all())
+    return bool((weights == 0).all()) and weights.shape in ((), np.shape(X)[:1])
 
 
 def _mean(weights: np.ndarray) -> float:

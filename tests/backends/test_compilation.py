@@ -41,12 +41,14 @@ def run(code, folder, **variables):
     return [int(line) for line in result.stdout.split()]
 
 
+@pytest.mark.slow
 def test_import_compiles_nothing_and_later_processes_reuse_the_cache(tmp_path):
     on_import, on_first_use = run(COUNT_COMPILATIONS, tmp_path)
     assert on_import == 0 < on_first_use
     assert run(COUNT_COMPILATIONS, tmp_path) == [0, 0]
 
 
+@pytest.mark.slow
 def test_a_read_only_package_is_cached_in_the_users_folder(tmp_path):
     """A file in the cache folder's place stops even the superuser."""
     shutil.copytree(PACKAGE, tmp_path / PACKAGE.name, ignore=shutil.ignore_patterns("__pyc*"))
@@ -84,6 +86,7 @@ def backends(tmp_path):
     return folder
 
 
+@pytest.mark.slow
 def test_an_upgrade_of_a_file_that_a_kernel_calls_takes_effect(backends, tmp_path):
     before, callee = run(DRAW, tmp_path), backends / "cpu" / "jit.py"
     assert list(backends.rglob("kernels.draw_bits*.nbc"))
@@ -91,6 +94,7 @@ def test_an_upgrade_of_a_file_that_a_kernel_calls_takes_effect(backends, tmp_pat
     assert run(DRAW, tmp_path) != before
 
 
+@pytest.mark.slow
 def test_rates_of_any_type_share_one_compiled_update(estimator):
     for rate, momentum in (0.01, 0.5), (np.float32(0.01), 0):
         quick(estimator, max_iter=2, learning_rate=rate, momentum=momentum).fit(data_for(estimator))

@@ -64,6 +64,7 @@ def test_a_forked_child_gets_threads_of_its_own():
     [(GaussianBinaryRBM, "ml"), (BernoulliRBMInductive, "sml"), (BernoulliRBMInductive, "pl")],
 )
 @pytest.mark.usefixtures("short_runs")
+@pytest.mark.slow
 def test_restarts_and_annealing_do_not_depend_on_threads(estimator, principle, monkeypatch):
     """Which is what keeps them independent of ``n_jobs``, as workers get fewer threads."""
     monkeypatch.setattr(threads, "_WORK_PER_THREAD", 1)

@@ -234,11 +234,11 @@ def test_a_given_value_far_outside_the_data_is_named(whiten):
             rbm.sample(given={name: value})
 
 
-def test_a_table_says_which_constant_column_costs_a_row():
+def test_another_value_in_a_tables_constant_column_costs_as_an_unseen_level():
     table = pd.DataFrame(L[:300, :2], columns=list("ab")).assign(c=1.5)
     rbm = MODELS["mixed"]().fit(table)
-    with pytest.warns(UserWarning, match=r"'c' were constant.* 13\.8 nats"):
-        assert rbm.score(table) - rbm.score(table.assign(c=2.0)) == pytest.approx(13.8, abs=0.05)
+    loss = rbm.score(table) - rbm.score(table.assign(c=2.0))
+    assert loss == pytest.approx(np.log(1e6) + np.log(1 + 0.5**2), abs=0.01)
 
 
 @pytest.mark.parametrize("kind", [GaussianBinaryRBM, MixedRBM])

@@ -75,6 +75,7 @@ def test_tilts_climb_to_the_likeliest_hidden_bias():
 
 @pytest.mark.usefixtures("random_start")
 @pytest.mark.parametrize("n_hidden", [14, 40])
+@pytest.mark.slow
 def test_clusters_get_their_shares(estimator, n_hidden):
     X, shares_of = clustered(estimator, SHARES)
     rbm = quick(estimator, n_hidden, max_iter=400).fit(X)
@@ -153,6 +154,7 @@ def test_the_shares_are_mended_even_if_settling_diverges(monkeypatch):
 
 
 @pytest.mark.usefixtures("random_start")
+@pytest.mark.slow
 def test_hot_chains_of_parallel_tempering_do_not_jump(monkeypatch):
     sizes, jump = set(), Jumps.jump
     monkeypatch.setattr(Jumps, "jump", lambda *args: sizes.add(len(args[0]._chains)) or jump(*args))

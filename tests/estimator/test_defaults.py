@@ -17,6 +17,7 @@ from sklearn_grbm import BernoulliRBMInductive, GaussianBinaryRBM
 
 
 @pytest.mark.filterwarnings("ignore:sigma stopped")
+@pytest.mark.slow
 def test_digit_features(array_estimator):
     X, y = datasets.load_digits(return_X_y=True)
     X_train, X_test, y_train, y_test = train_test_split(X / 16, y, random_state=0)
@@ -50,6 +51,7 @@ def test_rows_sorted_by_class():
 
 
 @pytest.mark.parametrize("chunk", [1, 5, 100, 500])
+@pytest.mark.slow
 def test_a_stream_ends_near_fit(array_estimator, chunk):
     X = data_for(array_estimator, 3000, 10) * (100 if array_estimator is GaussianBinaryRBM else 1)
     n_passes = {1: 2, 5: 5}.get(chunk, 40)

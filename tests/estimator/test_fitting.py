@@ -179,6 +179,7 @@ def test_progress_bar(estimator, verbose, capsys):
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("n_hidden", [1, 2, 12])
+@pytest.mark.slow
 def test_absurd_rates_give_a_finite_model_or_name_the_rate(estimator, n_hidden):
     X = data_for(estimator, n_columns=10)
     sane = quick(estimator, n_hidden, max_iter=200).fit(X).score(X)

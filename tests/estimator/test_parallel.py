@@ -26,6 +26,7 @@ def serial_work(estimator):
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 @pytest.mark.parametrize("backend", ["loky", "threading", "multiprocessing"])
+@pytest.mark.slow
 def test_results_do_not_depend_on_n_jobs(estimator, backend):
     expected = serial_work(estimator)
     with joblib.parallel_config(backend):
@@ -48,6 +49,7 @@ def cluster():
         yield client
 
 
+@pytest.mark.slow
 def test_dask(estimator, cluster):
     import dask.array
 

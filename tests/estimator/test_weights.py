@@ -86,6 +86,8 @@ def test_a_table_gets_no_level_from_rows_without_weight():
 @pytest.mark.parametrize("weights", [-WEIGHTS, WEIGHTS * np.nan, 0 * WEIGHTS, WEIGHTS[1:], "heavy"])
 def test_bad_weights_are_refused(estimator, method, weights):
     rbm = estimator(2, random_state=0).partial_fit(X := data_for(estimator))
+    if method == "partial_fit" and np.array_equal(weights, 0 * WEIGHTS):
+        weights = weights[1:]  # A chunk may have no weight, but must still say so for each row.
     with pytest.raises(ValueError, match="sample_weight"):
         getattr(rbm, method)(X, sample_weight=weights)
 

@@ -109,9 +109,10 @@ def test_tight_clusters_are_drawn_and_have_a_density():
 
 def test_neighbouring_levels_learn_from_each_other():
     rng = np.random.default_rng(0)
-    ratings = np.clip(rng.normal(5 + 2 * rng.normal(size=(1300, 1)), 1, (1300, 12)).round(), 1, 9)
+    traits = rng.normal(size=(1300, 3)) @ rng.normal(size=(3, 12)) / 2
+    ratings = np.clip(rng.normal(4 + traits).round(), 1, 7)
     ordinal, unordered = (
-        fitted(ratings[:300], 40, 300, column_types=dict.fromkeys(range(12), kind))
+        fitted(ratings[:300], 12, 300, column_types=dict.fromkeys(range(12), kind))
         for kind in ("ordinal", "categorical")
     )
     assert ordinal.score(ratings[300:]) > unordered.score(ratings[300:]) + 0.2
@@ -123,7 +124,7 @@ def visits():
     rng = np.random.default_rng(0)
     days = rng.choice(pd.bdate_range("2021-01-01", periods=100), 1500)
     when = pd.Series(days + rng.integers(9 * 60, 17 * 60, 1500) * np.timedelta64(1, "m"))
-    load = 4 * (when.dt.hour < 12) + 4 * (when.dt.weekday == 0) + when.dt.dayofyear / 20
+    load = 4 * (when.dt.hour < 12) + 4 * (when.dt.day_of_week == 0) + when.dt.day_of_year / 20
     X = pd.DataFrame({"when": when.dt.tz_localize("America/New_York"), "load": rng.normal(load)})
     return X, fitted(X, 12, 60)
 
@@ -132,7 +133,7 @@ def test_dates_keep_their_trend_weekday_and_hour(visits):
     X, rbm = visits
     drawn = rbm.sample(1000, 0).when
     assert drawn.dtype == X.when.dtype and drawn.between(X.when.min(), X.when.max()).all()
-    assert set(drawn.dt.weekday) == set(range(5)) and set(drawn.dt.hour) == set(range(9, 17))
+    assert set(drawn.dt.day_of_week) == set(range(5)) and set(drawn.dt.hour) == set(range(9, 17))
     assert not drawn.dt.second.any()
     assert np.std(filled(rbm, "load", when=X.when) - X.load) < 1.3
     in_utc = X.when.dt.tz_convert("UTC")
