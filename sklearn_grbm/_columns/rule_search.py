@@ -41,13 +41,12 @@ def _lookup(
         return None
     key_index = np.append(0, np.cumsum(is_new_key))
     # Levels name things, and so may whole numbers that repeat. Other numbers only measure them.
-    numbers = [
-        x for at in rule.parents if isinstance(x := codecs[at], NumberCodec) and not rule.part
-    ]
+    parents = [] if rule.part else [codecs[at] for at in rule.parents]
+    numbers = [codec for codec in parents if isinstance(codec, NumberCodec)]
     repeats = np.sum(np.bincount(key_index) == 1) <= _MAX_LONE_SHARE * len(keys)
     is_closed = repeats or (len(rule.parents) == 1 and not numbers)
     is_closed &= all(codec.step >= 1 for codec in numbers)
-    is_ordered = len(rule.parents) == 1 and codecs[rule.parents[0]].has_numbers and not rule.part
+    is_ordered = len(parents) == 1 and parents[0].has_numbers
     keys_by_interval = np.bincount(np.append(0, np.cumsum(is_new_value[is_new_key])))
     joins = is_ordered and np.mean(keys_by_interval == 1) <= _MAX_LONE_SHARE
     if joins and not is_closed:  # A threshold cuts through rows. A wide gap only parts clusters.
@@ -146,10 +145,8 @@ def _linear(
     for decimals in range(MAX_DECIMALS + 1):
         rounded = factors.round(decimals)
         rest = values[:, child] - values[:, parents] @ rounded
-        middle = (
-            np.exp(np.nanmedian(rest)) if is_product else (np.nanmin(rest) + np.nanmax(rest)) / 2
-        )
-        offset = np.log(middle.round(decimals)) if is_product else middle.round(decimals)
+        offset = np.round((np.nanmin(rest) + np.nanmax(rest)) / 2, decimals)
+        offset = np.log(np.exp(np.nanmedian(rest)).round(decimals)) if is_product else offset
         rule = Linear(child, parents, rounded, float(offset), is_product, tolerance, grids)
         if rounded.all() and (np.abs((predicted := rule.predict(rows)) - own) <= tolerance).all():
             found.append((np.sum(np.abs(on_grid(predicted, *grids[-1]) - own) > tolerance), rule))
@@ -162,9 +159,8 @@ def _sums(
     values = rows[:N_SAMPLED_ROWS]
     values = np.log(np.where(values == 0, np.nan, np.abs(values))) if is_product else values
     # The codes of two levels are numbers too, so one-hot columns add up to 1.
-    terms = [
-        at for at, x in enumerate(codecs) if x.has_numbers or np.nanmax(rows[:, at], initial=0) == 1
-    ]
+    is_binary = np.nanmax(rows, axis=0, initial=0) == 1
+    terms = [at for at, codec in enumerate(codecs) if codec.has_numbers or is_binary[at]]
     terms = [x for x in terms if _varies(values[:, x]) and 0 < np.nanstd(values[:, x]) < np.inf]
     if not 1 < len(terms) < len(values):
         return

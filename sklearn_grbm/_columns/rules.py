@@ -188,6 +188,20 @@ def _candidates(rules: Sequence[Rule], codecs: Sequence[Codec], typical: np.ndar
     return np.vstack(parts)
 
 
+def _nearest(
+    rows: np.ndarray, options: np.ndarray, ranges: np.ndarray, rng: np.random.Generator | None
+) -> list[int]:
+    """Return the index of each row's nearest option. Two categories are a whole range apart."""
+    hashes, chosen = row_hashes(options, np.random.default_rng(0)), []
+    _, firsts, counts = np.unique(hashes, return_index=True, return_counts=True)
+    for row in rows:
+        gaps = np.nan_to_num(np.abs(options[firsts] - row))
+        distances = np.divide(gaps, ranges, out=np.sign(gaps), where=ranges > 0).sum(axis=1)
+        odds = np.log(counts) + (rng.gumbel(size=len(counts)) if rng else 0)
+        chosen.append(firsts[np.argmin(distances - (_BLUR if rng else UNSEEN_MASS) * odds)])
+    return chosen
+
+
 def kept(
     rules: Sequence[Rule],
     codecs: Sequence[Codec],
@@ -211,23 +225,14 @@ def kept(
         faults = _n_faults(family, codecs, rows, is_free)
         if len(wrong := np.flatnonzero(faults)):
             candidates = _candidates(family, codecs, typical())
-            spread = np.ptp(candidates[:, columns], axis=0)
-            is_number = np.array([codecs[column].has_numbers for column in columns]) & (spread > 0)
+            ranges = np.array([codecs[column].extent for column in columns])
             cases = row_hashes(known[wrong][:, columns], np.random.default_rng(0))
             for alike in (wrong[cases == case] for case in np.unique(cases)):
                 given = np.broadcast_to(known[alike[0]], candidates.shape)
                 trials = _settled(family, given, candidates)
                 own = _n_faults(family, codecs, trials, np.isnan(given))
+                mended = np.ix_(alike[faults[alike] > own.min()], columns)
                 best = trials[np.ix_(own == own.min(), columns)]
-                hashes = row_hashes(best, np.random.default_rng(0))
-                _, firsts, counts = np.unique(hashes, return_index=True, return_counts=True)
-                for row in alike[faults[alike] > own.min()]:
-                    with np.errstate(invalid="ignore", divide="ignore"):
-                        gaps = np.nan_to_num(np.abs(best[firsts] - guesses[row, columns]))
-                        distance = np.where(is_number, gaps / spread, gaps > 0).sum(axis=1)
-                    odds = np.log(counts) + (rng.gumbel(size=len(counts)) if rng else 0)
-                    rows[row, columns] = best[
-                        firsts[np.argmin(distance - (_BLUR if rng else UNSEEN_MASS) * odds)]
-                    ]
+                rows[mended] = best[_nearest(guesses[mended], best, ranges, rng)]
         result[:, columns] = rows[:, columns]
     return result

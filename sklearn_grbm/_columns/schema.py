@@ -97,9 +97,8 @@ def _check_still_suits(codec: Codec, column: Column) -> None:
     coded = codec.read(column)
     if isinstance(codec, CategoryCodec):
         n_new = len(column.subset(~codec.admits(coded)).values)
-        if n_new <= max(MAX_DISCRETE_VALUES, len(codec.levels)):
-            return
-        if isinstance(_codec_for(column, set()), CategoryCodec):
+        is_few = n_new <= max(MAX_DISCRETE_VALUES, len(codec.levels))
+        if is_few or isinstance(_codec_for(column, set()), CategoryCodec):
             return
     elif np.array_equal(coded, codec.anchored(coded), equal_nan=True):
         return
@@ -322,14 +321,9 @@ class Schema(Columns):
                 continue
             if isinstance(codec, DateCodec):
                 codec = codec.styled_as(table.column(position))
-            values = codec.write(coded)
-            if (
-                isinstance(codec, NumberCodec)
-                and values is coded
-                and table.holds_integers(position)
-            ):
-                values = np.where(coded % 1, codec.nearest_listed(coded), coded).round()
-            fills[position] = missing[:, position], values
+            elif isinstance(codec, NumberCodec) and table.holds_integers(position):
+                coded = np.where(coded % 1, codec.nearest_listed(coded), coded).round()
+            fills[position] = missing[:, position], codec.write(coded)
         if unfilled:
             warn(
                 f"The training rows had no value in column(s) {self._named(unfilled)}, so their "

@@ -93,12 +93,8 @@ def misread_text(column: Column) -> str | None:
     is_few = len(values) <= min(MAX_DISCRETE_VALUES, column.counts().sum() / 2)
     has_words = not all(matches) or any(map(str.isalpha, units))
     are_codes = len(odd) > 1 and all(re.match(r"[a-z]+\W?\d", folded(value)) for value in odd)
-    if (
-        odd
-        and len(units) <= 2
-        and not ((is_few and has_words) or are_codes)
-        and _most(_NUMBER, texts)
-    ):
+    are_categories = (is_few and has_words) or are_codes or len(units) > 2
+    if odd and not are_categories and _most(_NUMBER, texts):
         return (
             f"Column {name!r} seems to hold numbers, but has the cell {odd[0]!r}. Make them plain "
             "numbers: remove any unit, or use read_csv's decimal, thousands, na_values or skiprows."
