@@ -8,6 +8,7 @@ import math
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -50,26 +51,21 @@ def kernel(function: Callable[..., Any]) -> Any:
     return dispatcher
 
 
-def subroutine(function: Callable[..., Any]) -> Any:
-    """Compile a function that only kernels call. It needs no entry from Python."""
-    return numba.njit(**_NO_ENTRY)(function)
+subroutine: Any = partial(numba.njit, **_NO_ENTRY)
+"""Compile a function that only kernels call. It needs no entry from Python."""
+
+inlined_sum: Any = partial(subroutine, forceinline=True, _nrt=False)
+"""Compile a helper into its callers. Its order is free, as a loop's sum vectorises only then.
+
+The helper may not allocate, which lets numba skip atomic reference counts on its arrays.
+"""
+
+inlined: Any = partial(inlined_sum, fastmath=_FAST_MATH - {"reassoc"})
+"""The same, keeping the order of its operations."""
 
 
-def inlined(function: Callable[..., Any], *, keeps_order: bool = True) -> Any:
-    """Compile a helper into its callers, keeping the order of its operations.
-
-    The helper may not allocate, which lets numba skip atomic reference counts on its arrays.
-    """
-    options = _NO_ENTRY | {"fastmath": _FAST_MATH - {"reassoc"}} if keeps_order else _NO_ENTRY
-    return numba.njit(forceinline=True, _nrt=False, **options)(function)
-
-
-def inlined_sum(function: Callable[..., Any]) -> Any:
-    """The same for a helper that adds up a loop's terms, which vectorises only in a free order."""
-    return inlined(function, keeps_order=False)
-
-
-def _prefer_wide_vectors(typing_context: Any) -> Any:
+@intrinsic
+def prefer_wide_vectors(typing_context: Any) -> Any:
     """Let the calling kernel use 512-bit registers, which LLVM avoids by default."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -79,9 +75,6 @@ def _prefer_wide_vectors(typing_context: Any) -> Any:
         return context.get_dummy_value()
 
     return numba.types.none(), generate
-
-
-prefer_wide_vectors: Any = intrinsic(_prefer_wide_vectors)
 
 
 @inlined

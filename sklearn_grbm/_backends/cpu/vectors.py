@@ -6,6 +6,7 @@ start of a C-contiguous array, and nothing checks them.
 
 import operator
 from collections.abc import Callable
+from functools import partial, wraps
 from typing import Any
 
 from llvmlite import ir
@@ -18,6 +19,7 @@ LANES = 16
 TILE = 8
 """The side of the square that ``transpose_tile`` copies."""
 
+_PLACE = types.Array, types.intp  # Two parameters: an array, and a position in it.
 _INDEX = ir.IntType(32)
 _LANES = ir.VectorType(ir.FloatType(), LANES)
 
@@ -36,11 +38,37 @@ class _VectorModel(models.PrimitiveModel):
         super().__init__(manager, numba_type, _LANES)
 
 
-def _address(context: Any, builder: Any, kind: Any, array: Any, position: Any, lanes: Any) -> Any:
+def _lowered(context: Any, builder: Any, kind: Any, value: Any) -> Any:
+    """Return the address of an array's first element, and any other value as it is."""
+    if not isinstance(kind, types.Array):
+        return value
     if kind.layout != "C" or kind.dtype != types.float32:
         raise TypeError(f"Vectors need a C-contiguous float32 array; got {kind}.")
-    data = context.make_array(kind)(context, builder, array).data
-    first = builder.gep(data, [position], source_etype=_LANES.element)
+    return context.make_array(kind)(context, builder, value).data
+
+
+def _instruction(result: Any, *parameters: Any) -> Callable[..., Any]:
+    """Turn ``emit(builder, *values)``, which writes LLVM code, into an intrinsic of these types.
+
+    Kernels call it without the builder. ``types.Array`` stands for whichever array they give.
+    """
+
+    def decorate(emit: Callable[..., Any]) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            return emit(builder, *map(partial(_lowered, context, builder), signature.args, values))
+
+        @wraps(emit)  # numba reads the parameters, and takes the first for its typing context.
+        def typed(typing_context: Any, *given: Any) -> Any:
+            pairs = zip(parameters, given, strict=True)
+            return result(*(kind if own is types.Array else own for own, kind in pairs)), generate
+
+        return intrinsic(typed)
+
+    return decorate
+
+
+def _address(builder: Any, array: Any, position: Any, lanes: Any = _LANES) -> Any:
+    first = builder.gep(array, [position], source_etype=_LANES.element)
     return builder.bitcast(first, lanes.as_pointer())
 
 
@@ -49,121 +77,81 @@ def _shuffle(builder: Any, first: Any, second: Any, picks: list[int]) -> Any:
     return builder.shuffle_vector(first, second, mask)
 
 
-@intrinsic
-def load(typing_context: Any, array: Any, position: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        address = _address(context, builder, array, arguments[0], arguments[1], _LANES)
-        return builder.load(address, align=FLOAT_BYTES)
-
-    return _VECTOR(array, types.intp), generate
+@_instruction(_VECTOR, *_PLACE)
+def load(builder: Any, array: Any, position: Any) -> Any:
+    return builder.load(_address(builder, array, position), align=FLOAT_BYTES)
 
 
-@intrinsic
-def store(typing_context: Any, array: Any, position: Any, vector: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        address = _address(context, builder, array, arguments[0], arguments[1], _LANES)
-        builder.store(arguments[2], address, align=FLOAT_BYTES)
-
-    return types.none(array, types.intp, _VECTOR), generate
+@_instruction(types.none, *_PLACE, _VECTOR)
+def store(builder: Any, array: Any, position: Any, vector: Any) -> None:
+    builder.store(vector, _address(builder, array, position), align=FLOAT_BYTES)
 
 
-@intrinsic
-def _copy_one(typing_context: Any, source: Any, start: Any, target: Any, at: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        read, write = (
-            _address(context, builder, kind, arguments[i], arguments[i + 1], _LANES.element)
-            for kind, i in ((source, 0), (target, 2))
-        )
-        builder.store(builder.load(read), write)
-
-    return types.none(source, types.intp, target, types.intp), generate
+@_instruction(types.none, *_PLACE, *_PLACE)
+def _copy_one(builder: Any, source: Any, start: Any, target: Any, at: Any) -> None:
+    number = builder.load(_address(builder, source, start, _LANES.element))
+    builder.store(number, _address(builder, target, at, _LANES.element))
 
 
-@intrinsic
-def splat(typing_context: Any, number: Any) -> Any:
+@_instruction(_VECTOR, types.float32)
+def splat(builder: Any, number: Any) -> Any:
     """The same number in every lane."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        one = builder.insert_element(_LANES(ir.Undefined), arguments[0], _INDEX(0))
-        return _shuffle(builder, one, one, [0] * LANES)
-
-    return _VECTOR(types.float32), generate
+    one = builder.insert_element(_LANES(ir.Undefined), number, _INDEX(0))
+    return _shuffle(builder, one, one, [0] * LANES)
 
 
-@intrinsic
-def lane_product(typing_context: Any, vector: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        value, size = arguments[0], LANES
-        while size := size // 2:
-            halves = [_shuffle(builder, value, value, [*range(i, i + size)]) for i in (0, size)]
-            value = builder.fmul(*halves)
-        return builder.extract_element(value, _INDEX(0))
-
-    return types.float32(_VECTOR), generate
+@_instruction(types.float32, _VECTOR)
+def lane_product(builder: Any, vector: Any) -> Any:
+    size = LANES
+    while size := size // 2:
+        halves = [_shuffle(builder, vector, vector, [*range(i, i + size)]) for i in (0, size)]
+        vector = builder.fmul(*halves)
+    return builder.extract_element(vector, _INDEX(0))
 
 
-@intrinsic
-def greater_lanes(typing_context: Any, left: Any, right: Any) -> Any:
+@_instruction(types.uint64, _VECTOR, _VECTOR)
+def greater_lanes(builder: Any, left: Any, right: Any) -> Any:
     """An integer whose bit i says whether lane i is greater on the left."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        flags = builder.fcmp_ordered(">", *arguments)
-        return builder.zext(builder.bitcast(flags, ir.IntType(LANES)), ir.IntType(64))
-
-    return types.uint64(_VECTOR, _VECTOR), generate
+    flags = builder.fcmp_ordered(">", left, right)
+    return builder.zext(builder.bitcast(flags, ir.IntType(LANES)), ir.IntType(64))
 
 
-@intrinsic
-def count_ones(typing_context: Any, word: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.ctpop(arguments[0])
-
-    return types.int64(types.uint64), generate
+@_instruction(types.int64, types.uint64)
+def count_ones(builder: Any, word: Any) -> Any:
+    return builder.ctpop(word)
 
 
-@intrinsic
-def lowest_one(typing_context: Any, word: Any) -> Any:
+@_instruction(types.int64, types.uint64)
+def lowest_one(builder: Any, word: Any) -> Any:
     """The position of the lowest set bit, or 64 if there is none."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.cttz(arguments[0], ir.IntType(1)(0))
-
-    return types.int64(types.uint64), generate
+    return builder.cttz(word, ir.IntType(1)(0))
 
 
-@intrinsic
+@_instruction(types.none, *_PLACE, types.intp, *_PLACE, types.intp)
 def transpose_tile(
-    typing_context: Any, source: Any, start: Any, stride: Any, target: Any, at: Any, step: Any
-) -> Any:
+    builder: Any, source: Any, start: Any, stride: Any, target: Any, at: Any, step: Any
+) -> None:
     """Copy a square, transposed. ``stride`` and ``step`` are the two arrays' row lengths."""
-    row = ir.VectorType(ir.FloatType(), TILE)
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        def addresses(kind: Any, place: list[Any]) -> list[Any]:
-            array, first, length = place
-            starts = (builder.add(first, builder.mul(length, length.type(i))) for i in range(TILE))
-            return [_address(context, builder, kind, array, start, row) for start in starts]
+    def addresses(array: Any, first: Any, length: Any) -> list[Any]:
+        starts = (builder.add(first, builder.mul(length, length.type(i))) for i in range(TILE))
+        return [_address(builder, array, x, ir.VectorType(ir.FloatType(), TILE)) for x in starts]
 
-        rows = [builder.load(at, align=FLOAT_BYTES) for at in addresses(source, arguments[:3])]
-        for size in 1, 2, 4:  # Swap the off-diagonal blocks of this size.
-            low = [k + TILE - size if k & size else k for k in range(TILE)]
-            for i in (i for i in range(TILE) if not i & size):
-                pair = rows[i], rows[i + size]
-                rows[i] = _shuffle(builder, *pair, low)
-                rows[i + size] = _shuffle(builder, *pair, [k + size for k in low])
-        for values, at in zip(rows, addresses(target, arguments[3:]), strict=True):
-            builder.store(values, at, align=FLOAT_BYTES)
-
-    return types.none(source, types.intp, types.intp, target, types.intp, types.intp), generate
+    rows = [builder.load(row, align=FLOAT_BYTES) for row in addresses(source, start, stride)]
+    for size in 1, 2, 4:  # Swap the off-diagonal blocks of this size.
+        low = [k + TILE - size if k & size else k for k in range(TILE)]
+        for i in (i for i in range(TILE) if not i & size):
+            pair = rows[i], rows[i + size]
+            rows[i] = _shuffle(builder, *pair, low)
+            rows[i + size] = _shuffle(builder, *pair, [k + size for k in low])
+    for values, row in zip(rows, addresses(target, at, step), strict=True):
+        builder.store(values, row, align=FLOAT_BYTES)
 
 
 def _define(operators: tuple[Callable[..., Any], ...], instruction: str) -> None:
-    @intrinsic
-    def apply(typing_context: Any, left: Any, right: Any) -> Any:
-        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-            return getattr(builder, instruction)(*arguments, flags=["contract"])
-
-        return _VECTOR(_VECTOR, _VECTOR), generate
+    @_instruction(_VECTOR, _VECTOR, _VECTOR)
+    def apply(builder: Any, left: Any, right: Any) -> Any:
+        return getattr(builder, instruction)(left, right, flags=["contract"])
 
     def select(left: Any, right: Any) -> Any:
         return (lambda left, right: apply(left, right)) if left == right == _VECTOR else None
