@@ -86,15 +86,15 @@ class CPUBackend(Backend):
     def flip_softplus(
         self, signs: ndarray, logits: ndarray, weights: ndarray, out: ndarray, workspace: Any
     ) -> None:
-        softplus.prepare_flips(signs, logits, workspace.on, workspace.off, workspace.is_set)
         workspace.inputs = logits, weights, workspace.on, workspace.off, workspace.is_set
+        softplus.prepare_flips(signs, workspace.inputs)
         n_tiles, work = -(-len(weights) // softplus.BITS_PER_TILE), 2 * len(signs) * weights.size
-        run_in_threads(softplus.flip_softplus, n_tiles, work, *workspace.inputs, out)
+        run_in_threads(softplus.flip_softplus, n_tiles, work, workspace.inputs, out)
 
     def flip_softplus_gradient(
         self, slopes: ndarray, logit_gradient: ndarray, weight_gradient: ndarray, workspace: Any
     ) -> None:
         n_strips = workspace.on.shape[1] // softplus.SIDE
         work = 5 * len(slopes) * weight_gradient.size
-        arguments = *workspace.inputs, slopes, slopes.sum(axis=1), logit_gradient, weight_gradient
-        run_in_threads(softplus.flip_softplus_gradient, n_strips, work, *arguments)
+        gradients = slopes, slopes.sum(axis=1), logit_gradient, weight_gradient
+        run_in_threads(softplus.flip_softplus_gradient, n_strips, work, workspace.inputs, gradients)

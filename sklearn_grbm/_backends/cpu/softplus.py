@@ -25,6 +25,9 @@ SIDE = 2 * LANES
 """The side of the squares of weights that ``flip_softplus_gradient`` handles together."""
 
 
+_Arrays = tuple[ndarray, ...]
+
+
 class FlipWorkspace:
     """Buffers that the value and the gradient of ``flip_softplus`` share.
 
@@ -38,15 +41,15 @@ class FlipWorkspace:
         self.off = jit.aligned_zeros(n_rows, width)  # q
         self.off += 1
         self.is_set = np.zeros((n_rows, height), np.uint8)
-        self.inputs: tuple[ndarray, ...] = ()
+        self.inputs: _Arrays = ()
+        """What the kernels take: the last logits and weights, and then the three buffers."""
 
 
 @kernel
-def prepare_flips(
-    signs: ndarray, logits: ndarray, on: ndarray, off: ndarray, is_set: ndarray
-) -> None:
+def prepare_flips(signs: ndarray, inputs: _Arrays) -> None:
     """Fill a workspace with p and q for each row and hidden unit, and with the rows' bits."""
     prefer_wide_vectors()
+    logits, _, on, off, is_set = inputs
     for n in range(logits.shape[0]):
         for k in range(logits.shape[1]):
             odds = exp(logits[n, k])
@@ -79,18 +82,10 @@ def _block_length(weights: ndarray, top: int, bottom: int, width: int) -> int:
 
 
 @kernel
-def flip_softplus(
-    logits: ndarray,
-    weights: ndarray,
-    on: ndarray,
-    off: ndarray,
-    is_set: ndarray,
-    out: ndarray,
-    first: int,
-    last: int,
-) -> None:
+def flip_softplus(inputs: _Arrays, out: ndarray, first: int, last: int) -> None:
     """Fill the columns of ``out`` that belong to the tiles of bits from ``first`` to ``last``."""
     prefer_wide_vectors()
+    logits, weights, on, off, is_set = inputs
     (n_rows, width), (n_bits, n_units) = on.shape, weights.shape
     factors = aligned_scratch(2 * BITS_PER_TILE * width)
     products = aligned_scratch(BITS_PER_TILE * n_rows)
@@ -158,24 +153,14 @@ def _fill_table(square: ndarray, table: ndarray) -> bool:
 
 
 @kernel
-def flip_softplus_gradient(
-    logits: ndarray,
-    weights: ndarray,
-    on: ndarray,
-    off: ndarray,
-    is_set: ndarray,
-    slopes: ndarray,
-    slope_totals: ndarray,
-    logit_gradient: ndarray,
-    weight_gradient: ndarray,
-    first: int,
-    last: int,
-) -> None:
+def flip_softplus_gradient(inputs: _Arrays, gradients: _Arrays, first: int, last: int) -> None:
     """Sum ``slopes * expit(logits + signs * weights)`` over bits, and over rows.
 
     It covers the strips of ``SIDE`` hidden units from ``first`` to ``last``.
     """
     prefer_wide_vectors()
+    logits, weights, on, off, is_set = inputs
+    slopes, slope_totals, logit_gradient, weight_gradient = gradients
     (n_rows, width), (n_bits, n_units) = on.shape, weights.shape
     table, square = aligned_scratch(2 * SIDE * _ROW), aligned_scratch(SIDE * SIDE)
     # What a square reads of the batch is copied together, so that it streams through the cache.
