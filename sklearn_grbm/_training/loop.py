@@ -11,7 +11,6 @@ from tqdm.auto import tqdm
 from .._backends import serial_blas
 from .._data.rows import Rows
 from .._inference.shares import ShareGap
-from .._model.gaussian import SIGMA_FLOOR
 from .batches import BatchLoader
 from .plan import Plan
 from .state import TrainingState
@@ -68,25 +67,6 @@ class EpochObserver:
         return False
 
 
-def _noise_learner(trainer: Trainer) -> Callable[[float, bool], None]:
-    """Return ``learn_full_noise``, but so that it leaves the columns of indicator units alone.
-
-    Their noise is at its floor, and a sample that lacks a rare value would widen it.
-    """
-    model, backend = trainer.model, trainer.backend
-    if trainer.plan.init != "indicators" or trainer.data.covariance is None:
-        return trainer.learn_full_noise
-    is_free = np.abs(backend.to_numpy(model.weights)).max(axis=1, initial=0) < 1 / SIGMA_FLOOR
-    free = backend.from_numpy(1.0 * np.outer(is_free, is_free))
-    fixed = (1 - free) * model.decorrelation
-
-    def learn(rate: float, is_last: bool) -> None:
-        trainer.learn_full_noise(rate, is_last)
-        model.decorrelation[...] = free * model.decorrelation + fixed
-
-    return learn
-
-
 def _run_epochs(
     trainer: Trainer,
     n_epochs: int,
@@ -103,7 +83,7 @@ def _run_epochs(
     rng = np.random.default_rng([trainer.seed, trainer.n_updates])
     reconstructed = rows.evenly(min(trainer.batch_size, _N_RECONSTRUCTED_ROWS)).read()
     loader, history = BatchLoader(backend, rows, trainer.principle.batch), []
-    step, rate, learn_noise = 0, plan.learning_rate, _noise_learner(trainer)
+    step, rate = 0, plan.learning_rate
     bar = tqdm(total=n_steps, unit="update", disable=not plan.verbose)
     # Products with bits are kernels, which then take BLAS's threads.
     threads = serial_blas() if trainer.model.layer.is_binary else nullcontext()
@@ -121,7 +101,7 @@ def _run_epochs(
                 trainer.step(rate)
                 step += 1
                 if now >= plan.full_noise_from:
-                    learn_noise(rate, step == n_steps)
+                    trainer.learn_full_noise(rate, step == n_steps)
                 bar.update()
                 if step % _UPDATES_PER_DIVERGENCE_CHECK == 0 or step == n_steps:
                     trainer.check_divergence()

@@ -67,6 +67,10 @@ class FullNoise:
         inverse = np.linalg.inv(self._backend.to_numpy(model.decorrelation))
         self.inverse = self._backend.from_numpy(inverse)
         """That of the decorrelation."""
+        # The columns of indicator units are left alone. Their noise is at its floor, and a sample
+        # that lacks a rare value would widen it.
+        largest = np.abs(self._backend.to_numpy(model.weights[: model.n_normal])).max(axis=1)
+        self._is_free = (largest < 1 / SIGMA_FLOOR) | (plan.init != "indicators")
 
     def step(self, states: Array, hidden: Array, schedule: float) -> None:
         """Learn from states and their hidden probabilities. ``schedule`` shortens the step."""
@@ -77,7 +81,8 @@ class FullNoise:
         sigma = np.exp(to_numpy(model.log_sigma), dtype=np.float64)
         if not (np.abs(error).max() < _MAX_SANE and sigma.max() < _MAX_SANE):
             return  # Training is diverging, which the trainer reports.
-        matrix = self._unwhiten @ to_numpy(model.decorrelation) / sigma  # L, for white rows.
+        old = to_numpy(model.decorrelation)
+        matrix = self._unwhiten @ old / sigma  # L, for white rows.
         inverse = np.linalg.inv(matrix).T
         ampleness = len(states) / (_AMPLE_ROWS_PER_COLUMN * n)
         fraction = min(ampleness, _MAX_FRACTION)
@@ -91,7 +96,8 @@ class FullNoise:
         left, values, right = np.linalg.svd(matrix + fraction * (gradient - inverse))
         gains = np.minimum(values / 2 + np.sqrt(values**2 / 4 + fraction), 1 / SIGMA_FLOOR)
         decorrelation = self._whiten @ (left * gains) @ right * sigma
-        model.decorrelation[...] = self._backend.from_numpy(decorrelation)
+        new = np.where(np.outer(self._is_free, self._is_free), decorrelation, old)
+        model.decorrelation[...] = self._backend.from_numpy(new)
         model.decorrelates = True
         self.inverse = self._backend.from_numpy(np.linalg.inv(decorrelation))
 
