@@ -117,9 +117,6 @@ class BernoulliRBMInductive(ArrayRBM):
     def _columns(self) -> Binarization:
         return Binarization(self.binarize)
 
-    def _continuous_columns(self) -> np.ndarray:
-        return np.empty(0, int)
-
     def _layer(self, rows: Matrix, weights: np.ndarray | None, is_new: bool) -> Layer:
         return Layer.of(BitBlock(np.zeros(rows.shape[1])))
 

@@ -67,32 +67,29 @@ class Comparison(dict[str, np.ndarray]):
         return "\n".join([title, *lines, f"Best on the test rows: {best}, {lead}."])
 
 
+def _timed(fit: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:
+    start = perf_counter()
+    return fit(*arguments), perf_counter() - start
+
+
 def _fitted_models(
     X: Matrix, rbm: GaussianBinaryRBM, n_gaussians: int, seed: int
 ) -> Iterator[tuple[str, _Scorer, float, Callable[[], np.ndarray] | None]]:
     """Yield each model's name, its ``score_samples``, its fit time, and a getter of its filters."""
-    start = perf_counter()
-    rbm = clone(rbm).set_params(random_state=seed).fit(X)
-    seconds = perf_counter() - start
+    rbm, seconds = _timed(clone(rbm).set_params(random_state=seed).fit, X)
     yield _RBM, rbm.score_samples, seconds, partial(weighted_filters, rbm, X)
 
-    start = perf_counter()
-    ica = ICADensity(random_state=seed).fit(X)
-    seconds = perf_counter() - start
+    ica, seconds = _timed(ICADensity(random_state=seed).fit, X)
     for density in ("logcosh", "laplace"):
         scorer = copy.copy(ica).set_params(density=density).score_samples
         yield f"FastICA ({density})", scorer, seconds, lambda: ica.components_
 
-    start = perf_counter()
-    whitening, white = whitened(X, None)
-    seconds = perf_counter() - start
+    (whitening, white), seconds = _timed(whitened, X, None)
     yield "Gaussian", partial(scores_in_user_units, standard_normal, whitening), seconds, None
 
-    start = perf_counter()
-    mixture = GaussianMixture(n_gaussians, random_state=seed).fit(white)
-    seconds += perf_counter() - start
+    mixture, more_seconds = _timed(GaussianMixture(n_gaussians, random_state=seed).fit, white)
     scorer = partial(scores_in_user_units, mixture.score_samples, whitening)
-    yield "Gaussian mixture", scorer, seconds, None
+    yield "Gaussian mixture", scorer, seconds + more_seconds, None
 
 
 def _trial(

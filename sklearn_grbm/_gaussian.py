@@ -18,6 +18,7 @@ from ._data.discrete import mostly_constant
 from ._data.moments import Moments
 from ._data.rows import Matrix, Rows, SparseFunction, chunks
 from ._estimator.array_rbm import ArrayRBM
+from ._estimator.diagnostics import without_far_rows
 from ._estimator.inputs import check_finite, check_per_column, named
 from ._estimator.parameters import N_SCALES, parameter, with_parameters
 from ._model.gaussian import SIGMA_FLOOR, GaussianBlock
@@ -207,6 +208,11 @@ class GaussianBinaryRBM(ArrayRBM):
 
     def _continuous_columns(self) -> np.ndarray:
         return np.arange(self.n_features_in_)
+
+    def _without_far_values(
+        self, rows: Matrix, weights: np.ndarray | None, is_stream: bool
+    ) -> tuple[Matrix, np.ndarray | None]:
+        return without_far_rows(self, rows, weights, self._state.moments if is_stream else None)
 
     def _layer(self, rows: Matrix, weights: np.ndarray | None, is_new: bool) -> Layer:
         n_visible = rows.shape[1] if is_new else len(self._columns.columns)

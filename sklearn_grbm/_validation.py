@@ -38,20 +38,6 @@ class Number:
 
 
 @dataclass(frozen=True)
-class Pattern:
-    """A string that matches an expression in full."""
-
-    expression: re.Pattern[str]
-    description: str
-
-    def admits(self, value: Any) -> bool:
-        return isinstance(value, str) and bool(self.expression.fullmatch(value))
-
-    def __repr__(self) -> str:
-        return self.description
-
-
-@dataclass(frozen=True)
 class Instance:
     """Any value of a type."""
 
@@ -65,7 +51,17 @@ class Instance:
         return self.description
 
 
-Rule = tuple[Number | Pattern | Instance | str | bool | None, ...]
+@dataclass(frozen=True, repr=False)
+class Pattern(Instance):
+    """A string that matches an expression in full."""
+
+    expression: re.Pattern[str]
+
+    def admits(self, value: Any) -> bool:
+        return super().admits(value) and bool(self.expression.fullmatch(value))
+
+
+Rule = tuple[Number | Instance | str | bool | None, ...]
 """The alternatives that a parameter may take."""
 
 COUNT = Number(1, kind=Integral)
@@ -84,7 +80,7 @@ def check_value(name: str, value: Any, rule: Rule) -> None:
     """Raise a ValueError that lists the alternatives, unless the value is one of them."""
     plain = value.item() if isinstance(value, np.generic) else value
     for option in rule:
-        if isinstance(option, Number | Pattern | Instance):
+        if isinstance(option, Number | Instance):
             if option.admits(plain):
                 return
         elif isinstance(plain, type(option)) and plain == option:

@@ -15,7 +15,6 @@ from .._data.rows import (
     Matrix,
     RowFunction,
     SparseFunction,
-    dense,
     finite_scores,
     has_sparse_form,
     map_rows,
@@ -30,7 +29,6 @@ from .._training.state import TrainingState
 from .._validation import check_parameters, draw_seed
 from . import inputs
 from .base import BaseRBM
-from .diagnostics import without_far_rows
 from .distribution import checksum
 from .parameters import ArrayParameters
 from .state import FitState
@@ -57,18 +55,6 @@ class ArrayRBM(ArrayParameters, BaseRBM):
     ) -> Matrix:
         min_rows = self._min_rows if is_new and not is_stream else 1
         return inputs.check_rows(self, X, reset=is_new, min_rows=min_rows)
-
-    def _write(self, rows: np.ndarray, X: Any = None, read: Matrix = None) -> np.ndarray:
-        """Observed cells come back as the user gave them, and not as the model read them."""
-        if read is not None:
-            np.copyto(rows, cells := dense(read), where=~np.isnan(cells))
-        return rows
-
-    def _without_far_values(
-        self, rows: Matrix, weights: np.ndarray | None, is_stream: bool
-    ) -> tuple[Matrix, np.ndarray | None]:
-        earlier = self._state.moments if is_stream else None
-        return without_far_rows(self, rows, weights, earlier, self._continuous_columns())
 
     def _read_cell(self, key: Hashable, value: Any) -> tuple[int, float]:
         position = position_of(key, inputs.column_names(self).tolist(), "given")

@@ -11,8 +11,8 @@ from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
 from .._columns.codec import Columns
-from .._data.rows import Matrix
-from .._inference.annealer import DataSummary
+from .._data.rows import Matrix, dense
+from .._inference.annealer import N_SUMMARY_STATES, DataSummary
 from .._inference.condition import condition
 from .._inference.particles import LogPartition
 from .._model.layer import Layer
@@ -62,14 +62,19 @@ class BaseRBM(Parameters, Transformer, ABC):
         """Return the position of a column that ``given`` names, and its value as a row has it."""
 
     def _write(self, rows: np.ndarray, X: Any = None, read: Matrix = None) -> Any:
-        """Return rows as the user has them. Given X as it was ``read``, they complete that."""
+        """Return rows as the user has them. Given X as it was ``read``, they complete that.
+
+        Its observed cells then come back as the user gave them, and not as the model read them.
+        """
+        if read is not None:
+            np.copyto(rows, cells := dense(read), where=~np.isnan(cells))
         return rows
 
-    @abstractmethod
     def _without_far_values(
         self, rows: Matrix, weights: np.ndarray | None, is_stream: bool
     ) -> tuple[Matrix, np.ndarray | None]:
         """Leave out what would distort the model, such as a code for a missing value."""
+        return rows, weights
 
     @abstractmethod
     def _layer(self, rows: Matrix, weights: np.ndarray | None, is_new: bool) -> Layer:
@@ -80,13 +85,13 @@ class BaseRBM(Parameters, Transformer, ABC):
         """Fit or update ``_columns``, and return the rows as visible values."""
 
     @property
-    def _columns(self) -> Columns:
-        assert self._state.columns is not None
-        return self._state.columns
-
     @abstractmethod
+    def _columns(self) -> Columns:
+        """The map between rows and cells."""
+
     def _continuous_columns(self) -> np.ndarray:
         """Return the positions of the columns that are modelled by a density."""
+        return np.empty(0, int)
 
     @abstractmethod
     def _get_rbm(self) -> RBM:
@@ -107,7 +112,6 @@ class BaseRBM(Parameters, Transformer, ABC):
 
     @uses_device
     @reports_to_callbacks
-    @all_or_nothing
     def fit(self, X: ArrayLike, y: Any = None, sample_weight: ArrayLike | None = None) -> Self:
         """Fit the model. If the call fails or is interrupted, the estimator stays as it was.
 
@@ -135,7 +139,6 @@ class BaseRBM(Parameters, Transformer, ABC):
 
     @uses_device
     @reports_to_callbacks
-    @all_or_nothing
     def partial_fit(
         self, X: ArrayLike, y: Any = None, sample_weight: ArrayLike | None = None
     ) -> Self:
@@ -160,6 +163,7 @@ class BaseRBM(Parameters, Transformer, ABC):
         """
         return self._train(X, sample_weight, is_stream=True)
 
+    @all_or_nothing
     def _train(self, X: Any, sample_weight: Any, *, is_stream: bool) -> Self:
         check_parameters(self)
         self._backend()  # A missing device fails before any work is done.
@@ -235,7 +239,7 @@ class BaseRBM(Parameters, Transformer, ABC):
         if old.summary and len(data.rows) < old.n_rows_seen:
             state.summary = old.summary.updated(*arguments)
         else:
-            state.summary = DataSummary.of(*arguments)
+            state.summary = DataSummary.of(*arguments, N_SUMMARY_STATES)
         new._set_rbm(rbm)
         state.checksum = checksum(new._model_arrays())
         state.max_useful_log_z = diagnostics.max_useful_log_z(rbm, data, old.seed, plan.is_stream)

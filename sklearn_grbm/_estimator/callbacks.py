@@ -19,7 +19,7 @@ except ImportError:
         """Stands in for scikit-learn's."""
 
 
-_Method = TypeVar("_Method", bound=Callable[..., Any])
+Method = TypeVar("Method", bound=Callable[..., Any])
 
 
 class FitTask:
@@ -36,7 +36,7 @@ def current_task(estimator: Any) -> FitTask | None:
     return getattr(estimator, "_fit_task", None)
 
 
-def reports_to_callbacks(method: _Method) -> _Method:
+def reports_to_callbacks(method: Method) -> Method:
     """Make a fitting method a task. It goes outside ``all_or_nothing``, to see the real self."""
     if with_callbacks is None:
         return method
@@ -53,7 +53,7 @@ def reports_to_callbacks(method: _Method) -> _Method:
         context.call_on_fit_task_end(**task.arguments, reconstruction_attributes={})
         return self
 
-    return cast(_Method, with_callbacks(wrapper))
+    return cast(Method, with_callbacks(wrapper))
 
 
 def passing_callbacks_to(part: Any, estimator: Any) -> AbstractContextManager[None]:

@@ -1,9 +1,10 @@
 """Warnings of data that a density suits badly, and of fits that are plainly useless."""
 
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
+from numpy import ndarray
 from sklearn.exceptions import ConvergenceWarning
 
 from .._data.discrete import MAX_DISCRETE_VALUES, MIN_COUNT
@@ -35,13 +36,13 @@ from .inputs import named
 _FAR_DEVIATIONS, _FAR_GAP, _TAIL_POWER = 100, 10, 4
 
 
-def _medians(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _medians(values: ndarray) -> tuple[ndarray, ndarray]:
     """Return each column's lower median without its NaN cells, and the number of its others."""
     counts = (~np.isnan(values)).sum(axis=0)
     return np.sort(values, axis=0)[(counts - 1) // 2, np.arange(len(counts))], counts
 
 
-def _robust_spread(X: Matrix, index: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _robust_spread(X: Matrix, index: ndarray) -> tuple[ndarray, ndarray]:
     """Return each column's centre, and its typical deviation from that or 0 if it has none."""
     center, _ = _medians(sample := dense(X[index[sample_positions(len(index), X.shape[1], None)]]))
     deviations = np.abs(sample - center)
@@ -50,7 +51,7 @@ def _robust_spread(X: Matrix, index: np.ndarray) -> tuple[np.ndarray, np.ndarray
     return center, np.where(counts >= MIN_COUNT, deviation, 0)
 
 
-def _beyond_gap(distances: np.ndarray) -> np.ndarray:
+def _beyond_gap(distances: ndarray) -> ndarray:
     """Return which of a column's distances are far out. Many distinct ones are a cluster."""
     rising = np.sort(np.fmax(np.append(distances, 1), 1))
     for at in np.unique(rising, return_index=True)[1][1:][-MAX_DISCRETE_VALUES:]:
@@ -61,18 +62,13 @@ def _beyond_gap(distances: np.ndarray) -> np.ndarray:
 
 
 def far_cells(
-    estimator: Any,
-    X: Matrix,
-    weights: np.ndarray | None = None,
-    earlier: Moments | None = None,
-    columns: np.ndarray | None = None,
-) -> tuple[np.ndarray, np.ndarray]:
+    estimator: Any, X: Matrix, weights: ndarray | None, earlier: Moments | None, columns: ndarray
+) -> tuple[ndarray, ndarray]:
     """Name and return the rows and columns of the values that lie far beyond all others.
 
     Only rows with weight count, and only these ``columns``. Without the moments of enough
     ``earlier`` rows, they are compared with each other.
     """
-    columns = np.arange(X.shape[1]) if columns is None else columns
     if not len(columns):
         return columns, columns
     X = X[:, columns] if len(columns) < X.shape[1] else X
@@ -96,10 +92,10 @@ def far_cells(
 
 
 def without_far_rows(
-    estimator: Any, X: Matrix, weights: np.ndarray | None = None, *options: Any
-) -> tuple[Matrix, np.ndarray | None]:
-    """Return the rows that have no ``far_cells``, and their weights. The arguments are the same."""
-    if not len(far := far_cells(estimator, X, weights, *options)[0]):
+    estimator: Any, X: Matrix, weights: ndarray | None = None, earlier: Moments | None = None
+) -> tuple[Matrix, ndarray | None]:
+    """Return the rows that have no ``far_cells``, and their weights. All columns count."""
+    if not len(far := far_cells(estimator, X, weights, earlier, np.arange(X.shape[1]))[0]):
         return X, weights
     kept = np.delete(np.arange(X.shape[0]), far)
     return X[kept], None if weights is None else weights[kept]
@@ -110,6 +106,9 @@ _MARGIN, _MARGIN_PER_COLUMN = 0.1, 0.01
 _MIN_STREAM_ROWS = 20  # A stream is judged at every call, so on few rows.
 _MIN_FEATURE_RANGE = 5e-7  # A few float32 roundings of a probability.
 _MAX_SHARE_GAP = 0.1  # The mass that may lie in the wrong clusters, besides the sample's noise.
+
+
+_warn_of_fit = partial(warn, category=ConvergenceWarning)
 
 
 def _independent_columns(data: TrainingSet) -> RBM:
@@ -147,21 +146,19 @@ def break_even_log_z(annealer: Annealer) -> float:
 
 def warn_if_useless(log_z: float, max_useful_log_z: float) -> None:
     if log_z > max_useful_log_z:
-        warn(
+        _warn_of_fit(
             "The model fits its training rows worse than independent columns would. Try a "
-            "lower learning_rate, more epochs, or another sampler or principle.",
-            ConvergenceWarning,
+            "lower learning_rate, more epochs, or another sampler or principle."
         )
 
 
 def warn_if_unbalanced(gap: ShareGap | None) -> None:
     if gap and gap.proven > _MAX_SHARE_GAP:
-        warn(
+        _warn_of_fit(
             f"The model gives its modes the wrong shares: about {gap.in_model:.0%} of its samples "
             f"lie in or beyond clusters that hold {gap.in_data:.0%} of the training rows. Use fit "
             "with principle='ml', a sampler other than 'cd', and balance_modes=True. Beyond that, "
-            "try more epochs, a lower learning_rate, or more n_gibbs_steps or n_components.",
-            ConvergenceWarning,
+            "try more epochs, a lower learning_rate, or more n_gibbs_steps or n_components."
         )
 
 
@@ -170,10 +167,9 @@ def check_fit(
 ) -> None:
     """Warn of a collapse, wrong shares, constant features, or a provably useless model."""
     if run.has_collapsed:
-        warn(
+        _warn_of_fit(
             f"Training collapsed early at learning_rate={rate:g}, so the "
-            "model is hardly trained. Lower learning_rate.",
-            ConvergenceWarning,
+            "model is hardly trained. Lower learning_rate."
         )
     warn_if_unbalanced(run.gap)
     # Few starts and steps, as every fit pays for them.
@@ -182,8 +178,7 @@ def check_fit(
     rows = data.rows.sample(N_SAMPLED_ROWS, rng).completed_by(lambda: rbm, rng)
     features = rbm.hidden_mean(next(rows.chunks()))
     if len(features) > 1 and np.ptp(features, axis=0).max() < _MIN_FEATURE_RANGE:
-        warn(
+        _warn_of_fit(
             "The features are all constant on the training rows. Check that the rows differ, "
-            "or try a lower learning_rate or weight_decay.",
-            ConvergenceWarning,
+            "or try a lower learning_rate or weight_decay."
         )

@@ -32,9 +32,7 @@ def masked_as_nan(values: Any) -> Any:
     """Return a masked array as a plain one with NaN in its masked cells; anything else as it is."""
     if (masked := as_masked(values)) is None:
         return values
-    if not np.ma.is_masked(masked):
-        return masked.data
-    return np.where(masked.mask, np.nan, masked.data)
+    return np.where(masked.mask, np.nan, masked.data) if np.ma.is_masked(masked) else masked.data
 
 
 def _check_cells(estimator: Any, X: Matrix, *, allow_nan: bool) -> None:

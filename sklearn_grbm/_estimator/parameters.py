@@ -27,6 +27,7 @@ _Class = TypeVar("_Class", bound=type)
 # An upper limit is a count that would take hours for even the smallest model.
 _MAX_COUNT = 10**7
 N_SCALES = up_to(10**4)  # A few dozen already fit as well as any number.
+_DEVICE = Pattern(str, "'cpu', 'cuda', 'cuda:N' or 'torch:cpu'", DEVICE_NAMES)
 SAMPLERS = "auto", "cd", "pcd", "pt", "exact"
 """The values of ``sampler`` that serve every kind of unit."""
 
@@ -184,7 +185,7 @@ class Parameters:
     ais_chains: int = parameter(100, up_to(_MAX_COUNT, least=2))
     ais_steps: int | str = parameter("auto", "auto", up_to(10 * _MAX_COUNT, least=2))
     ais_tol: float | str = parameter("auto", "auto", POSITIVE)
-    device: str = parameter("cpu", Pattern(DEVICE_NAMES, "'cpu', 'cuda', 'cuda:N' or 'torch:cpu'"))
+    device: str = parameter("cpu", _DEVICE)
     n_jobs: int | None = parameter(None, *N_JOBS)
     verbose: int = parameter(0, *BOOLEAN, Number(0, kind=Integral))
     random_state: Any = parameter(None)

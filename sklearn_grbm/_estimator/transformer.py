@@ -8,8 +8,7 @@ release, and extend ``migration.py``.
 
 import functools
 import sys
-from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags
@@ -17,13 +16,12 @@ from sklearn.utils import Tags
 from .._backends import full_precision
 from .._columns.whitening import Whitening
 from .._records import from_plain, to_plain
-from .callbacks import CallbackSupportMixin
+from .callbacks import CallbackSupportMixin, Method
 from .migration import from_format_1, from_format_2
 from .state import FitState
 
 FORMAT_VERSION = 3
 _RECORDS = {"_state": FitState, "_whitening": Whitening}
-_Method = TypeVar("_Method", bound=Callable[..., Any])
 
 
 def shallow_copy(estimator: Any) -> Any:
@@ -33,7 +31,7 @@ def shallow_copy(estimator: Any) -> Any:
     return twin
 
 
-def all_or_nothing(method: _Method) -> _Method:
+def all_or_nothing(method: Method) -> Method:
     """Run a fitting method on a shallow copy, and take over its attributes only if it succeeds.
 
     The method may therefore set attributes freely, but must copy an array or a record before it
@@ -45,10 +43,10 @@ def all_or_nothing(method: _Method) -> _Method:
         self.__dict__ = method(shallow_copy(self), *arguments, **options).__dict__
         return self
 
-    return cast(_Method, wrapper)
+    return cast(Method, wrapper)
 
 
-def uses_device(method: _Method) -> _Method:
+def uses_device(method: Method) -> Method:
     """Run an estimator's method at full precision, and explain a shortage of GPU memory."""
 
     @functools.wraps(method)
@@ -68,7 +66,7 @@ def uses_device(method: _Method) -> _Method:
             f"PyTorch reports: {cause}"
         )
 
-    return cast(_Method, wrapper)
+    return cast(Method, wrapper)
 
 
 class Transformer(

@@ -6,7 +6,7 @@ the model. Reverse AIS starts at the data's hidden states, anneals back, and err
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from joblib import Parallel, delayed
@@ -41,9 +41,7 @@ class DataSummary:
     """How many rows those stand for; 0 if they are the model's own chains."""
 
     @classmethod
-    def of(
-        cls, rbm: RBM, rows: Rows, mean: np.ndarray, seed: int, n_states: int = N_SUMMARY_STATES
-    ) -> Self:
+    def of(cls, rbm: RBM, rows: Rows, mean: np.ndarray, seed: int, n_states: int) -> Self:
         rng = np.random.default_rng(seed)
         sample = rows.sample(max(N_SAMPLED_ROWS, n_states), rng)
         chances = np.vstack([expit(rbm.hidden_logits(x)) for x in sample.at_scale_one(rbm, rng)])
@@ -105,11 +103,6 @@ def refined_schedule(betas: np.ndarray, step_std: np.ndarray, n_betas: int) -> n
     return np.interp(np.linspace(0, distance[-1], n_betas), distance, betas)
 
 
-def _with_serial_blas(function: Callable[..., AnnealedChains], *arguments: Any) -> AnnealedChains:
-    with serial_blas():
-        return function(*arguments)
-
-
 @dataclass(frozen=True)
 class Annealer:
     """Runs chains between an RBM and base distributions of independent units."""
@@ -164,7 +157,8 @@ class Annealer:
             step_std[steps] = on_host.std(axis=1)
         return log_weights, step_std
 
-    def _forward_block(
+    @serial_blas()
+    def _run_forward(
         self, betas: np.ndarray, base: BaseDistribution, block: slice
     ) -> AnnealedChains:
         rng = np.random.default_rng([self.seed, Stream.FORWARD_AIS, len(betas), block.start])
@@ -174,7 +168,8 @@ class Annealer:
         hidden = self.backend.to_numpy(chains.hidden) > 0
         return AnnealedChains(log_weights + self._base_log_z(base), step_std, hidden)
 
-    def _reverse_block(
+    @serial_blas()
+    def _run_reverse(
         self, betas: np.ndarray, base: BaseDistribution, block: slice
     ) -> AnnealedChains:
         rng = np.random.default_rng([self.seed, Stream.REVERSE_AIS, len(betas), block.start])
@@ -195,17 +190,17 @@ class Annealer:
         for first in range(0, self.n_chains, size):
             block = slice(first, min(first + size, self.n_chains))
             own_base = base if is_shared else BaseDistribution(*(bias[block] for bias in base))
-            jobs.append(delayed(_with_serial_blas)(run_block, betas, own_base, block))
+            jobs.append(delayed(run_block)(betas, own_base, block))
         log_weights, step_stds, hidden = zip(*Parallel(self.n_jobs)(jobs), strict=True)
         return AnnealedChains(np.hstack(log_weights), np.mean(step_stds, 0), np.vstack(hidden))
 
     def forward(self, betas: np.ndarray, base: BaseDistribution) -> AnnealedChains:
         """Anneal over the rising schedule ``betas``, from one base or from one for each chain."""
-        return self._in_blocks(self._forward_block, betas, base)
+        return self._in_blocks(self._run_forward, betas, base)
 
     def reverse(self, betas: np.ndarray) -> AnnealedChains:
         """Anneal from the data's states back to ``data_base``. Each weight estimates 1 / Z."""
-        return self._in_blocks(self._reverse_block, betas, self.data_base())
+        return self._in_blocks(self._run_reverse, betas, self.data_base())
 
     def cost(self, n_chains: int, n_steps: float) -> float:
         """Return the time of so many steps, in multiplications: 3e10 take about a second."""

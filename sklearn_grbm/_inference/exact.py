@@ -31,6 +31,12 @@ def all_states(n_bits: int) -> np.ndarray:
     return bits_of(np.arange(2**n_bits), n_bits)
 
 
+def clipped_logsumexp(terms: np.ndarray, floor: float) -> np.ndarray:
+    """Return each row's logsumexp, with its terms raised to at least its largest plus ``floor``."""
+    top = terms.max(axis=1, keepdims=True)
+    return top[:, 0] + np.log(np.exp(np.maximum(terms - top, floor)).sum(axis=1))
+
+
 class Enumeration(NamedTuple):
     """The unnormalised distribution of one binary layer, with the other layer summed out.
 
@@ -57,12 +63,8 @@ class Enumeration(NamedTuple):
             yield self.log_weights(high, low)
 
     def _log_totals_by_high_half(self) -> np.ndarray:
-        totals = []
-        for block in self._blocks(np.arange(2 ** (self.n_bits - self._n_low))):
-            top = block.max(axis=1)
-            relative = np.maximum(block - top[:, None], _NEGLIGIBLE_LOG_WEIGHT)
-            totals.append(top + np.log(np.exp(relative).sum(axis=1)))
-        return np.concatenate(totals)
+        blocks = self._blocks(np.arange(2 ** (self.n_bits - self._n_low)))
+        return np.hstack([clipped_logsumexp(block, _NEGLIGIBLE_LOG_WEIGHT) for block in blocks])
 
     def log_total(self) -> float:
         """Return the log of the sum of all weights."""
@@ -77,8 +79,7 @@ class Enumeration(NamedTuple):
         pairs = zip(counts[highs], rows, strict=True)
         lows = np.hstack([rng.choice(len(row), count, p=softmax(row)) for count, row in pairs])
         numbers = (np.repeat(highs, counts[highs]) << self._n_low) + lows
-        states = bits_of(rng.permutation(numbers), self.n_bits)
-        return states, float(logsumexp(log_totals))
+        return bits_of(rng.permutation(numbers), self.n_bits), float(logsumexp(log_totals))
 
 
 def n_enumerated(layer: Layer, n_hidden: int) -> int:

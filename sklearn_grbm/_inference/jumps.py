@@ -15,6 +15,7 @@ from .._backends import Array
 from .._data.draws import next_seed
 from .._model.bits import MIN_RATE
 from .._model.device import MIN_EXPONENT, DeviceRBM
+from .exact import clipped_logsumexp
 
 N_PROPOSAL_ROWS = 500
 """Enough rows to cover a code of about 6 nats."""
@@ -37,9 +38,7 @@ class Jumps:
         log_off = backend.xp.log(1 - probability)
         terms = backend.zeros(len(hidden), len(probability))
         backend.bits_matmul(hidden, (backend.xp.log(probability) - log_off).T, terms)
-        terms = backend.to_numpy(terms + log_off.sum(1))
-        top = terms.max(axis=1, keepdims=True)
-        return top[:, 0] + np.log(np.exp(np.maximum(terms - top, MIN_EXPONENT)).sum(axis=1))
+        return clipped_logsumexp(backend.to_numpy(terms + log_off.sum(1)), MIN_EXPONENT)
 
     def jump(self, probability: Array, rng: np.random.Generator) -> float:
         """Offer each chain a jump, and return the share that accept.

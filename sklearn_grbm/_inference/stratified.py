@@ -62,14 +62,6 @@ class Design:
     betas: np.ndarray
     """The schedule, from 0 to 1."""
 
-    @classmethod
-    def scouting(cls, strata: Strata, n_betas: int) -> tuple[Self, int]:
-        """Return a design that tries every stratum, and the number of chains that it needs."""
-        n_local = len(strata.share)
-        counts = np.append(n_local, np.full(n_local, _SCOUTS_PER_STRATUM))
-        global_part, betas = np.zeros(n_local), np.linspace(0, 1, n_betas)
-        return cls(strata, counts / counts.sum(), global_part, 1.0, betas), int(counts.sum())
-
     def covering(self) -> Self:
         """Return this design with local chains that count part of every region, however light."""
         allocation = (self.allocation + np.append(0, self.strata.share)) / 2
@@ -203,4 +195,7 @@ def run_design(annealer: Annealer, design: Design, n_chains: int) -> Run:
 def scout(annealer: Annealer, n_betas: int, max_search_batches: int) -> Run:
     """Find the model's strata, and anneal a few chains from each."""
     strata = find_strata(annealer, max_search_batches)
-    return run_design(annealer, *Design.scouting(strata, n_betas))
+    n_local, betas = len(strata.share), np.linspace(0, 1, n_betas)
+    counts = np.append(n_local, np.full(n_local, _SCOUTS_PER_STRATUM))
+    design = Design(strata, counts / counts.sum(), np.zeros(n_local), 1.0, betas)
+    return run_design(annealer, design, int(counts.sum()))

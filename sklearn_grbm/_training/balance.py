@@ -146,9 +146,8 @@ def balanced(plan: Plan, data: TrainingSet, run: Run, start: TrainingState) -> R
         budget = 2 * min(training, BUDGET / step_cost)
         if not plan.finishes_on_all_rows:
             budget = min(budget, max(training / 2, CHEAP_BUDGET / step_cost))
-        if max(budget, CHEAP_BUDGET / step_cost) < 2 * _FIRST_EFFORT:
-            return run
-        if not any(probe_chains(tilts.annealer)):
+        is_affordable = max(budget, CHEAP_BUDGET / step_cost) >= 2 * _FIRST_EFFORT
+        if not (is_affordable and any(probe_chains(tilts.annealer))):
             return run
         particles, in_data = tilts.anneal(), tilts.annealer.summary.hidden_states
         if state.chains is not None:  # An exact gradient leaves nothing to mend, only to report.

@@ -45,8 +45,7 @@ class Profile:
 
     @cached_property
     def sample(self) -> np.ndarray:
-        n_rows, n_columns = self.rows.shape
-        return dense(self.rows[sample_positions(n_rows, n_columns, self.weights)])
+        return dense(self.rows[sample_positions(*self.rows.shape, self.weights)])
 
     @cached_property
     def two_valued(self) -> TwoValued:

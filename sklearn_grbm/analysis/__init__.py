@@ -17,7 +17,7 @@ from .._data.rows import chunks, map_rows
 from .._estimator.array_rbm import ArrayRBM
 from .._gaussian import GaussianBinaryRBM
 from .._validation import Number, check_value, draw_seed
-from ._checks import check_one_scale, check_rbm
+from ._checks import check_rbm
 from ._gabor import fit_gabors
 from ._sources import separate_sources
 
@@ -92,8 +92,7 @@ def mixture_components(rbm: GaussianBinaryRBM, max_active: int | None = None) ->
     >>> mixture.means.ravel(), mixture.weights
     (array([0., 2.]), array([0.5, 0.5]))
     """
-    check_rbm(rbm, GaussianBinaryRBM)
-    check_one_scale(rbm, "mixture_components")
+    check_rbm(rbm, GaussianBinaryRBM, one_scale_for="mixture_components")
     n_hidden, n_features = rbm.components_.shape
     max_states = min(_MAX_STATES, max(_MAX_SIZE // (n_hidden + n_features), n_hidden + 1))
     states, weights = [], []
@@ -168,8 +167,7 @@ def log_experts(rbm: ArrayRBM, X: ArrayLike) -> np.ndarray:
     >>> analysis.log_experts(rbm, [[3.0, 0.0]]).round(2)
     array([[ 1.77, -2.12]])
     """
-    check_rbm(rbm)
-    check_one_scale(rbm, "log_experts")
+    check_rbm(rbm, one_scale_for="log_experts")
 
     def on_chunk(chunk: np.ndarray) -> np.ndarray:
         own = np.logaddexp(0, _logits(rbm, rbm._columns.clean_for_score(chunk)))
@@ -258,13 +256,10 @@ def denoising_error(
     >>> analysis.denoising_error(blank, [[0, 1], [1, 1]], 0.2, random_state=0)
     0.25
     """
-    check_rbm(rbm)
-    check_one_scale(rbm, "denoising_error")
-    errors = []
-    for clean, noisy in _clean_and_noisy(rbm, X, noise, random_state):
-        restored = rbm.inverse_transform(expit(_logits(rbm, noisy)))
-        errors.append(((restored - clean) ** 2).mean(axis=1))
-    return float(np.concatenate(errors).mean())
+    check_rbm(rbm, one_scale_for="denoising_error")
+    pairs = _clean_and_noisy(rbm, X, noise, random_state)
+    errors = (rbm.inverse_transform(expit(_logits(rbm, noisy))) - clean for clean, noisy in pairs)
+    return float(np.concatenate([(error**2).mean(axis=1) for error in errors]).mean())
 
 
 def novelty(rbm: ArrayRBM, X: ArrayLike, noise: float, *, random_state: Any = None) -> float:

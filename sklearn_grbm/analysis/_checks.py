@@ -1,13 +1,14 @@
 """The check of the model that an analysis is given."""
 
-from typing import Any
+from typing import Any, cast
 
 from sklearn.utils.validation import check_is_fitted
 
 from .._estimator.array_rbm import ArrayRBM
 
 
-def check_rbm(rbm: Any, kind: type = ArrayRBM) -> None:
+def check_rbm(rbm: Any, kind: type = ArrayRBM, *, one_scale_for: str | None = None) -> None:
+    """``one_scale_for`` names the analysis, if it cannot describe a scale mixture."""
     if not isinstance(rbm, kind):
         expected = "GaussianBinaryRBM" + " or BernoulliRBMInductive" * (kind is ArrayRBM)
         raise TypeError(
@@ -15,11 +16,8 @@ def check_rbm(rbm: Any, kind: type = ArrayRBM) -> None:
             "pass the fitted RBM itself."
         )
     check_is_fitted(rbm)
-
-
-def check_one_scale(rbm: ArrayRBM, view: str) -> None:
-    if rbm._has_scales:
+    if one_scale_for and cast(ArrayRBM, rbm)._has_scales:
         raise ValueError(
-            f"{view} describes a model with one scale, and this one is a scale mixture. Fit it "
-            "with n_scales=1."
+            f"{one_scale_for} describes a model with one scale, and this one is a scale mixture. "
+            "Fit it with n_scales=1."
         )

@@ -131,5 +131,4 @@ class GaussianEvidence:
 
         layer = Layer.of(GaussianBlock.standard(len(weights)))
         biases = np.zeros((1, len(weights))), self.rbm.hidden_bias + peak @ own_weights
-        rbm = RBM(layer, weights, 0 * self.rbm.hidden_bias)
-        return Branch(rbm, *biases, constants, decode)
+        return Branch(RBM(layer, weights, 0 * self.rbm.hidden_bias), *biases, constants, decode)
