@@ -35,6 +35,9 @@ __all__ = [
 ]
 
 
+_Columns = Mapping[str, ArrayLike]
+
+
 def _axes(ax: Axes | None, **options: Any) -> Axes:
     if ax is not None:
         return ax
@@ -236,7 +239,7 @@ def plot_density(model: Any, X: ArrayLike, *, ax: Axes | None = None) -> Bunch:
     return drawn
 
 
-def plot_amari_errors(errors: Mapping[str, ArrayLike], *, ax: Axes | None = None) -> dict[str, Any]:
+def plot_amari_errors(errors: _Columns, *, ax: Axes | None = None) -> dict[str, Any]:
     """Draw a box for each model's Amari errors, with whiskers to the extremes (Melchior's Fig. 3).
 
     Parameters
@@ -279,16 +282,14 @@ def _add_lines(ax: Axes, lines: np.ndarray, **style: Any) -> LineCollection:
     return collection
 
 
-def _fitted_gabors(gabors: Mapping[str, ArrayLike], *names: str) -> np.ndarray:
+def _fitted_gabors(gabors: _Columns, *names: str) -> np.ndarray:
     if not hasattr(gabors, "keys") or not set(names) <= set(gabors.keys()):
         raise ValueError("gabors must be the result of sklearn_grbm.analysis.fit_gabors(filters).")
     columns = np.array([gabors[name] for name in names], dtype=np.float64)
     return columns[:, np.isfinite(columns).all(axis=0)]
 
 
-def plot_filter_layout(
-    gabors: Mapping[str, ArrayLike], *, ax: Axes | None = None
-) -> LineCollection:
+def plot_filter_layout(gabors: _Columns, *, ax: Axes | None = None) -> LineCollection:
     """Draw each filter as a bar along its stripes, at its place in the patch (Melchior's Fig. 6).
 
     A bar's length and, up to a limit, its thickness are proportional to those of the envelope.
@@ -323,9 +324,7 @@ def plot_filter_layout(
     return bars
 
 
-def plot_filter_tuning(
-    gabors: Mapping[str, ArrayLike], *, ax: Axes | None = None
-) -> LineCollection:
+def plot_filter_tuning(gabors: _Columns, *, ax: Axes | None = None) -> LineCollection:
     """Draw each filter at its orientation and frequency, in polar axes (Melchior's Fig. 7).
 
     The arms of each cross span a sixteenth of the filter's two bandwidths.

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
+from numpy import ndarray
 
 Array: TypeAlias = Any
 """A back end's own array type, with NumPy's operators and indexing."""
@@ -30,13 +31,13 @@ class Backend(Protocol):
     def zeros(self, *shape: int) -> Array:
         """Allocate a buffer."""
 
-    def from_numpy(self, values: np.ndarray) -> Array:
+    def from_numpy(self, values: ndarray) -> Array:
         """Copy to the device. Floats and booleans become float32; integers stay integers."""
 
-    def upload(self, values: np.ndarray) -> Array:
+    def upload(self, values: ndarray) -> Array:
         """Send float32 rows or int64 indices to the device, asynchronously. It may not copy."""
 
-    def to_numpy(self, values: Array) -> np.ndarray:
+    def to_numpy(self, values: Array) -> ndarray:
         """Copy to the host."""
 
     def spare_capacity(self) -> int:
@@ -46,9 +47,7 @@ class Backend(Protocol):
         """``out = matrix[indices]``. On the host, ``matrix`` may have any real type."""
         out[...] = matrix[indices]
 
-    def sigmoid_layer(
-        self, filters: np.ndarray, bias: np.ndarray
-    ) -> Callable[[np.ndarray], np.ndarray]:
+    def sigmoid_layer(self, filters: ndarray, bias: ndarray) -> Callable[[ndarray], ndarray]:
         """Return the function ``expit(rows @ filters.T + bias)`` on float64 host arrays."""
 
     # Random numbers
@@ -110,7 +109,7 @@ class Backend(Protocol):
 
     # Softmax units. Each is a group of adjacent columns, with one column for each of its levels
 
-    def column_groups(self, edges: np.ndarray) -> Any:
+    def column_groups(self, edges: ndarray) -> Any:
         """Describe groups for the next three primitives. ``edges`` rises from 0 to k."""
 
     def softmax(self, field: Array, bias: Array, groups: Any) -> None:

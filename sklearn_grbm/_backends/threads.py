@@ -104,10 +104,8 @@ def serial_blas() -> Iterator[None]:
             del threads.own.n_threads
 
 
-def run_in_threads(
-    kernel: Callable[..., None], n_pieces: int, work: float, *arguments: Any
-) -> None:
-    """Call ``kernel(*arguments, first, last)`` on ranges that cover ``range(n_pieces)``.
+def run_in_threads(kernel: Callable[..., None], n_pieces: int, work: float, *args: Any) -> None:
+    """Call ``kernel(*args, first, last)`` on ranges that cover ``range(n_pieces)``.
 
     ``work`` estimates the time of all pieces, as the multiply-adds that BLAS does in that time.
     """
@@ -115,10 +113,10 @@ def run_in_threads(
     if n_threads > 1:
         n_threads = min(n_threads, getattr(_threads().own, "n_threads", 1))
     if n_threads < 2:
-        kernel(*arguments, 0, n_pieces)
+        kernel(*args, 0, n_pieces)
         return
     edges = [-(-i * n_pieces // n_threads) for i in range(n_threads + 1)]
-    calls = [partial(kernel, *arguments, *edges[i : i + 2]) for i in range(n_threads)]
+    calls = [partial(kernel, *args, *edges[i : i + 2]) for i in range(n_threads)]
     others: dict[int, Future[None]] = {}
     with suppress(RuntimeError):  # Once the main thread has ended, a pool takes no more work.
         for i in range(1, n_threads):

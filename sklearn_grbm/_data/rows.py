@@ -74,16 +74,14 @@ def _rows_per_chunk(X: Matrix) -> int:
     return int(np.clip(CHUNK_SIZE // max(X.shape[1], 1), *_CHUNK_ROWS))
 
 
-def chunks(X: Matrix, n_rows: int | None = None) -> Iterator[np.ndarray]:
-    """Yield the rows of X in order, as dense float64 arrays."""
+def chunks(X: Matrix, n_rows: int = 0) -> Iterator[np.ndarray]:
+    """Yield the rows of X in order, as dense float64 arrays of ``n_rows``, or of a good size."""
     n_rows = n_rows or _rows_per_chunk(X)
     for start in range(0, X.shape[0], n_rows):
         yield dense(X[start : start + n_rows])
 
 
-def map_rows(
-    function: RowFunction, X: Matrix, dtype: type | None = None, n_rows: int | None = None
-) -> np.ndarray:
+def map_rows(function: RowFunction, X: Matrix, dtype: Any = None, n_rows: int = 0) -> np.ndarray:
     """Apply a function to each chunk of X, and stack the results.
 
     Without a ``dtype``, the result is float32 for float32 input and float64 for any other.

@@ -50,9 +50,7 @@ class ArrayRBM(ArrayParameters, BaseRBM):
         self._columns.check(rows)
         return rows
 
-    def _read_for_training(
-        self, X: Any, sample_weight: Any, is_new: bool, is_stream: bool
-    ) -> Matrix:
+    def _read_for_training(self, X: Any, weights: Any, is_new: bool, is_stream: bool) -> Matrix:
         min_rows = self._min_rows if is_new and not is_stream else 1
         return inputs.check_rows(self, X, reset=is_new, min_rows=min_rows)
 
@@ -94,13 +92,12 @@ class ArrayRBM(ArrayParameters, BaseRBM):
         if self._has_scales:
             return super()._features(rows)
         if has_sparse_form(rows, clean := self._columns.clean):
-            return stacked((expit(logits) for _, logits in self._sparse_logits(rows, clean)), rows)
+            return stacked((expit(logits) for _, logits in self._logits(rows, clean)), rows)
         layer = self._backend().sigmoid_layer(self.components_, self.intercept_hidden_)
         return map_rows(lambda chunk: layer(clean(chunk)), rows)
 
-    def _sparse_logits(
-        self, rows: Matrix, clean: RowFunction
-    ) -> Iterator[tuple[Matrix, np.ndarray]]:
+    def _logits(self, rows: Matrix, clean: RowFunction) -> Iterator[tuple[Matrix, np.ndarray]]:
+        """Yield cleaned chunks of sparse rows, each with its hidden logits."""
         weights = np.ascontiguousarray(self.components_.T)
         for part in sparse_chunks(rows, clean):
             yield part, part @ weights + self.intercept_hidden_
@@ -109,7 +106,7 @@ class ArrayRBM(ArrayParameters, BaseRBM):
         clean = self._columns.clean_for_score
         if not (has_sparse_form(rows, clean) and (energy := self._sparse_energy())):
             return super()._free_energy(rows)
-        parts = (energy(part) - softplus_sum(x) for part, x in self._sparse_logits(rows, clean))
+        parts = (energy(part) - softplus_sum(x) for part, x in self._logits(rows, clean))
         return finite_scores(lambda: stacked(parts, rows, np.float64))
 
     def free_energy(self, X: ArrayLike) -> np.ndarray:

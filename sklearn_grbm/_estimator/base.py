@@ -52,9 +52,7 @@ class BaseRBM(Parameters, Transformer, ABC):
         """Check the user's X against the fitted model, and return its rows (n_rows, n_features)."""
 
     @abstractmethod
-    def _read_for_training(
-        self, X: Any, sample_weight: Any, is_new: bool, is_stream: bool
-    ) -> Matrix:
+    def _read_for_training(self, X: Any, weights: Any, is_new: bool, is_stream: bool) -> Matrix:
         """The same for a fit. For a new model, it notes the columns."""
 
     @abstractmethod

@@ -162,10 +162,8 @@ def warn_if_unbalanced(gap: ShareGap | None) -> None:
         )
 
 
-def check_fit(
-    annealer: Annealer, data: TrainingSet, run: Run, max_useful_log_z: float, rate: float
-) -> None:
-    """Warn of a collapse, wrong shares, constant features, or a provably useless model."""
+def check_fit(annealer: Annealer, data: TrainingSet, run: Run, limit: float, rate: float) -> None:
+    """Warn of a collapse, wrong shares, constant features, or a log Z provably over ``limit``."""
     if run.has_collapsed:
         _warn_of_fit(
             f"Training collapsed early at learning_rate={rate:g}, so the "
@@ -173,7 +171,7 @@ def check_fit(
         )
     warn_if_unbalanced(run.gap)
     # Few starts and steps, as every fit pays for them.
-    warn_if_useless(mean_field_bound(annealer, N_ROUGH_CHAINS, n_steps=8), max_useful_log_z)
+    warn_if_useless(mean_field_bound(annealer, N_ROUGH_CHAINS, n_steps=8), limit)
     rbm, rng = annealer.rbm, np.random.default_rng(annealer.seed)
     rows = data.rows.sample(N_SAMPLED_ROWS, rng).completed_by(lambda: rbm, rng)
     features = rbm.hidden_mean(next(rows.chunks()))

@@ -39,10 +39,7 @@ def checksum(arrays: list[np.ndarray]) -> str:
 
 
 def passing_rows(
-    draw: Callable[[int], np.ndarray],
-    write: Callable[[np.ndarray], Any],
-    where: Callable[[Any], Any] | None,
-    n_samples: int,
+    draw: Callable[[int], np.ndarray], write: Callable, where: Callable | None, n_samples: int
 ) -> np.ndarray:
     """Draw rows until enough pass ``where``, which sees them as ``write`` gives them."""
     if where is None:
@@ -208,12 +205,7 @@ class Distribution:
         return result.forward if method == "ais" else result.reverse
 
 
-def _warn_if_in_doubt(
-    subject: str, doubt: float, tolerance: float, remedy: str = _LONGER_RUN
-) -> None:
+def _warn_if_in_doubt(what: str, doubt: float, tolerance: float, remedy: str = _LONGER_RUN) -> None:
     if doubt > tolerance:
-        warn(
-            f"{subject} is in doubt by about {doubt:.3g} nats, where the tolerance is "
-            f"{tolerance:.3g}. {remedy}",
-            LikelihoodWarning,
-        )
+        problem = f"{what} is in doubt by about {doubt:.3g} nats"
+        warn(f"{problem}, where the tolerance is {tolerance:.3g}. {remedy}", LikelihoodWarning)

@@ -10,6 +10,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 from joblib import Parallel, delayed
+from numpy import ndarray
+from numpy.random import Generator
 from scipy.special import expit, logit
 
 from .._backends import Backend, serial_blas
@@ -31,17 +33,17 @@ class DataSummary:
     The two means define the papers' base distribution, and the states show the clusters.
     """
 
-    visible_mean: np.ndarray
+    visible_mean: ndarray
     """Of shape (n_visible,)."""
-    hidden_mean: np.ndarray
+    hidden_mean: ndarray
     """The mean (n_hidden,) of P(h = 1 | x)."""
-    hidden_states: np.ndarray
+    hidden_states: ndarray
     """Boolean draws (n_states, n_hidden) from P(h | x), for rows x in random order."""
     n_rows: int
     """How many rows those stand for; 0 if they are the model's own chains."""
 
     @classmethod
-    def of(cls, rbm: RBM, rows: Rows, mean: np.ndarray, seed: int, n_states: int) -> Self:
+    def of(cls, rbm: RBM, rows: Rows, mean: ndarray, seed: int, n_states: int) -> Self:
         rng = np.random.default_rng(seed)
         sample = rows.sample(max(N_SAMPLED_ROWS, n_states), rng)
         chances = np.vstack([expit(rbm.hidden_logits(x)) for x in sample.at_scale_one(rbm, rng)])
@@ -50,7 +52,7 @@ class DataSummary:
         rng.shuffle(states[len(sample) :])
         return cls(mean, chances.mean(axis=0), states, rows.n_effective)
 
-    def updated(self, rbm: RBM, rows: Rows, data_mean: np.ndarray, seed: int) -> Self:
+    def updated(self, rbm: RBM, rows: Rows, data_mean: ndarray, seed: int) -> Self:
         """Mix in a stream's newest chunk, forgetting over N_SAMPLED_ROWS rows."""
         n_rows = self.n_rows + len(rows)
         share = min(len(rows) / min(n_rows, N_SAMPLED_ROWS), 1)
@@ -80,23 +82,21 @@ RELATIVE_ROUNDING = 1e-6
 class AnnealedChains(NamedTuple):
     """Chains at the end of their annealing."""
 
-    log_weights: np.ndarray
+    log_weights: ndarray
     """Of shape (n_chains,). Going forward, each weight is an unbiased estimate of Z."""
-    step_std: np.ndarray
+    step_std: ndarray
     """Each step's standard deviation of the chains' log-ratios (n_betas - 1,), by rising beta."""
-    hidden: np.ndarray
+    hidden: ndarray
     """The chains' boolean states (n_chains, n_hidden) at beta = 1."""
 
 
-def base_with_means(
-    rbm: RBM, visible_mean: np.ndarray, hidden_mean: np.ndarray
-) -> BaseDistribution:
+def base_with_means(rbm: RBM, visible_mean: ndarray, hidden_mean: ndarray) -> BaseDistribution:
     """Return independent units with these means: one distribution, or one for each row."""
     hidden_bias = logit(np.clip(hidden_mean, _MIN_BASE_RATE, 1 - _MIN_BASE_RATE))
     return BaseDistribution(rbm.visible.bias_for_mean(visible_mean), hidden_bias)
 
 
-def refined_schedule(betas: np.ndarray, step_std: np.ndarray, n_betas: int) -> np.ndarray:
+def refined_schedule(betas: ndarray, step_std: ndarray, n_betas: int) -> ndarray:
     """Place inverse temperatures densely where the last run's log weights spread fastest."""
     lengths = (1 - _EVEN_SHARE) * step_std / (step_std.sum() or 1)
     distance = np.append(0, np.cumsum(lengths + _EVEN_SHARE * np.diff(betas)))
@@ -118,26 +118,24 @@ class Annealer:
         """Return the one base distribution of the papers, which has the data's means."""
         return base_with_means(self.rbm, self.summary.visible_mean, self.summary.hidden_mean)
 
-    def _base_log_z(self, base: BaseDistribution) -> np.ndarray:
+    def _base_log_z(self, base: BaseDistribution) -> ndarray:
         """Return the log Z of one base distribution, or of each chain's."""
         visible_bias, hidden_bias = np.atleast_2d(*base)
         hidden, units = np.logaddexp(0, hidden_bias).sum(axis=1), self.rbm.visible
         return hidden + units.log_sum(visible_bias) + units.gaussian.log_constant()
 
-    def _start_chains(self, hidden: np.ndarray, base: BaseDistribution) -> Chains:
+    def _start_chains(self, hidden: ndarray, base: BaseDistribution) -> Chains:
         model, upload = DeviceRBM(self.backend, self.rbm), self.backend.from_numpy
         base = BaseDistribution(*map(upload, base))
         return collapsed_chains(model, base, upload(hidden), MAX_COUPLED_IN_ANNEALING)
 
-    def burn_in(self, hidden: np.ndarray, n_steps: int, rng: np.random.Generator) -> Chains:
+    def burn_in(self, hidden: ndarray, n_steps: int, rng: Generator) -> Chains:
         """Start chains at the states ``hidden`` (n_chains, n_hidden), and run them at beta = 1."""
         chains = self._start_chains(hidden, self.data_base())
         chains.run(n_steps, rng)
         return chains
 
-    def _anneal(
-        self, chains: Chains, betas: np.ndarray, rng: np.random.Generator
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def _anneal(self, chains: Chains, betas: ndarray, rng: Generator) -> tuple[ndarray, ndarray]:
         """Move the chains along ``betas``; return their log weights, and each step's spread."""
         backend, n_chains = self.backend, len(chains.hidden)
         random = backend.random_stream(next_seed(rng))
@@ -158,9 +156,7 @@ class Annealer:
         return log_weights, step_std
 
     @serial_blas()
-    def _run_forward(
-        self, betas: np.ndarray, base: BaseDistribution, block: slice
-    ) -> AnnealedChains:
+    def _run_forward(self, betas: ndarray, base: BaseDistribution, block: slice) -> AnnealedChains:
         rng = np.random.default_rng([self.seed, Stream.FORWARD_AIS, len(betas), block.start])
         shape = block.stop - block.start, self.rbm.n_hidden
         chains = self._start_chains(rng.random(shape) < expit(base.hidden_bias), base)
@@ -169,9 +165,7 @@ class Annealer:
         return AnnealedChains(log_weights + self._base_log_z(base), step_std, hidden)
 
     @serial_blas()
-    def _run_reverse(
-        self, betas: np.ndarray, base: BaseDistribution, block: slice
-    ) -> AnnealedChains:
+    def _run_reverse(self, betas: ndarray, base: BaseDistribution, block: slice) -> AnnealedChains:
         rng = np.random.default_rng([self.seed, Stream.REVERSE_AIS, len(betas), block.start])
         starts = self.summary.hidden_states.take(range(block.start, block.stop), 0, mode="wrap")
         chains = self.burn_in(starts, max(int(_BURN_IN_SHARE * len(betas)), _MIN_BURN_IN), rng)
@@ -180,7 +174,7 @@ class Annealer:
         return AnnealedChains(log_weights - self._base_log_z(base), step_std[::-1], hidden)
 
     def _in_blocks(
-        self, run_block: Callable[..., AnnealedChains], betas: np.ndarray, base: BaseDistribution
+        self, run_block: Callable[..., AnnealedChains], betas: ndarray, base: BaseDistribution
     ) -> AnnealedChains:
         """Share the chains among workers. Each block has a random stream of its own."""
         jobs, is_shared = [], base.hidden_bias.ndim == 1
@@ -194,11 +188,11 @@ class Annealer:
         log_weights, step_stds, hidden = zip(*Parallel(self.n_jobs)(jobs), strict=True)
         return AnnealedChains(np.hstack(log_weights), np.mean(step_stds, 0), np.vstack(hidden))
 
-    def forward(self, betas: np.ndarray, base: BaseDistribution) -> AnnealedChains:
+    def forward(self, betas: ndarray, base: BaseDistribution) -> AnnealedChains:
         """Anneal over the rising schedule ``betas``, from one base or from one for each chain."""
         return self._in_blocks(self._run_forward, betas, base)
 
-    def reverse(self, betas: np.ndarray) -> AnnealedChains:
+    def reverse(self, betas: ndarray) -> AnnealedChains:
         """Anneal from the data's states back to ``data_base``. Each weight estimates 1 / Z."""
         return self._in_blocks(self._run_reverse, betas, self.data_base())
 

@@ -150,12 +150,13 @@ class PartlyCollapsedChains(Chains):
         self._others.refresh()
 
 
-def collapsed_chains(
-    model: DeviceRBM, base: BaseDistribution, hidden: Array, max_coupled: int
-) -> Chains:
-    """Return the chains that sum out the model's normal units: block Gibbs, if it has none."""
+def collapsed_chains(model: DeviceRBM, base: BaseDistribution, hidden: Array, limit: int) -> Chains:
+    """Return the chains that sum out the model's normal units: block Gibbs, if it has none.
+
+    Up to ``limit`` hidden units, they keep the whole coupling matrix.
+    """
     if not model.n_normal:
         return BlockChains(model, base, hidden)
-    normal_type = CollapsedChains if model.n_hidden <= max_coupled else GroupedCollapsedChains
+    normal_type = CollapsedChains if model.n_hidden <= limit else GroupedCollapsedChains
     normal = normal_type(model, base, hidden)
     return PartlyCollapsedChains(normal) if model.layer.discrete else normal

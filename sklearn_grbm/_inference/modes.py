@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from numpy.random import Generator
 from scipy.special import entr, expit
 
 from .._backends import Backend
@@ -47,7 +48,7 @@ class Optima(NamedTuple):
         return Optima(self.bounds[chosen], means[chosen]), np.array(counts)
 
 
-def _scattered_states(rbm: RBM, n_states: int, rng: np.random.Generator) -> np.ndarray:
+def _scattered_states(rbm: RBM, n_states: int, rng: Generator) -> np.ndarray:
     """Return hidden states (n_states, n_hidden) that range from all off to all on.
 
     Half are random. The others turn on units whose weights point the same way, as in a mode far
@@ -63,9 +64,7 @@ def _scattered_states(rbm: RBM, n_states: int, rng: np.random.Generator) -> np.n
     return states
 
 
-def _blended_states(
-    rbm: RBM, states: np.ndarray, n_states: int, rng: np.random.Generator
-) -> np.ndarray:
+def _blended_states(rbm: RBM, states: np.ndarray, n_states: int, rng: Generator) -> np.ndarray:
     """Return the hidden states of rows halfway between two of ``states``.
 
     A model can have a narrow and heavy mode at a blend of its training rows that no row leads to.
@@ -74,9 +73,7 @@ def _blended_states(
     return rng.random((n_states, rbm.n_hidden)) < expit(rbm.hidden_logits((first + second) / 2))
 
 
-def _climb(
-    annealer: Annealer, starts: np.ndarray, n_steps: int, rng: np.random.Generator
-) -> Optima:
+def _climb(annealer: Annealer, starts: np.ndarray, n_steps: int, rng: Generator) -> Optima:
     """From each start take ``n_steps`` Gibbs steps, and then as many mean-field updates."""
     rbm, backend, n_starts = annealer.rbm, annealer.backend, len(starts)
     chains = annealer.burn_in(starts, n_steps, rng)

@@ -6,6 +6,7 @@ It misses modes that lie behind a phase transition, so ``score`` anneals from ma
 from dataclasses import dataclass
 
 import numpy as np
+from numpy import ndarray
 from scipy.special import logsumexp
 
 from .annealer import (
@@ -72,13 +73,11 @@ def _estimate(chains: AnnealedChains, method: str) -> LogPartition:
     return LogPartition(value, float(stderr), float(n_chains / np.mean(relative**2)), method)
 
 
-def _both_ways(
-    annealer: Annealer, betas: np.ndarray, lower_bound: float
-) -> tuple[OneBaseResult, np.ndarray]:
+def _both_ways(annealer: Annealer, betas: ndarray, bound: float) -> tuple[OneBaseResult, ndarray]:
     """Return the two estimates, and the larger of the two runs' ``step_std``."""
     forward, reverse = annealer.forward(betas, annealer.data_base()), annealer.reverse(betas)
     estimates = _estimate(forward, "ais"), _estimate(reverse, "reverse_ais")
-    return OneBaseResult(*estimates, lower_bound), np.maximum(forward.step_std, reverse.step_std)
+    return OneBaseResult(*estimates, bound), np.maximum(forward.step_std, reverse.step_std)
 
 
 def one_base_log_z(annealer: Annealer, n_betas: int | None) -> OneBaseResult:

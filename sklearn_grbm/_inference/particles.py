@@ -3,6 +3,7 @@
 from typing import NamedTuple, Self
 
 import numpy as np
+from numpy import ndarray
 from scipy.optimize import minimize
 from scipy.special import logsumexp, softmax
 
@@ -40,9 +41,9 @@ LogPartition.__module__ = "sklearn_grbm"
 class Particles(NamedTuple):
     """An importance sample of a model's hidden states."""
 
-    hidden: np.ndarray
+    hidden: ndarray
     """Boolean, of shape (n_states, n_hidden)."""
-    log_weights: np.ndarray
+    log_weights: ndarray
     """Of shape (n_states,). Some may be -inf. The weights sum to an estimate of Z."""
     estimate: LogPartition = LogPartition(np.nan, np.inf, 0.0, "ais")
     """log Z with its error, if the particles come straight from ``anneal`` or from enumeration."""
@@ -50,7 +51,7 @@ class Particles(NamedTuple):
     """The length of the schedule that gave them."""
 
     @property
-    def weights(self) -> np.ndarray:
+    def weights(self) -> ndarray:
         return softmax(self.log_weights)
 
     @property
@@ -62,27 +63,25 @@ class Particles(NamedTuple):
         """The effective sample size."""
         return effective_size(self.weights)
 
-    def tilted(self, tilt: np.ndarray) -> Self:
+    def tilted(self, tilt: ndarray) -> Self:
         """Return these states as a sample of the model whose hidden bias is higher by ``tilt``."""
         return type(self)(self.hidden, self.log_weights + self.hidden @ tilt)
 
 
-def merged(samples: list[Particles], efforts: np.ndarray) -> Particles:
+def merged(samples: list[Particles], efforts: ndarray) -> Particles:
     """Average several samples of one model, in proportion to ``efforts``."""
     pairs = zip(samples, np.log(efforts / efforts.sum()), strict=True)
     log_weights = np.hstack([each.log_weights + log_share for each, log_share in pairs])
     return Particles(np.vstack([each.hidden for each in samples]), log_weights)
 
 
-def fit_tilt(
-    log_weights: np.ndarray, offsets: np.ndarray, strength: np.ndarray | float
-) -> np.ndarray:
+def fit_tilt(log_weights: ndarray, offsets: ndarray, strength: ndarray | float) -> ndarray:
     """Return the t under which ``offsets`` (n_states, n_dimensions) have a weighted mean near 0.
 
     A state's log weight rises by ``t.offset``, and t has a penalty of ``strength.t**2 / 2``.
     """
 
-    def loss(tilt: np.ndarray) -> tuple[float, np.ndarray]:
+    def loss(tilt: ndarray) -> tuple[float, ndarray]:
         tilted, pull = normalized + offsets @ tilt, strength * tilt
         log_total = np.logaddexp.reduce(tilted)  # SciPy's checks cost more than a small sum.
         return log_total + pull @ tilt / 2, np.exp(tilted - log_total) @ offsets + pull

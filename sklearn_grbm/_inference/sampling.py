@@ -1,6 +1,7 @@
 """Hidden states for ``sample`` and for conditionals, from a model too large to enumerate."""
 
 import numpy as np
+from numpy.random import Generator
 from scipy.special import expit
 
 from .._data.clusters import N_MODES, k_means, nearest_center
@@ -23,7 +24,7 @@ _COVERING_STEPS_RANGE, _MAX_STATES_FACTOR = (5e4, 1e6), 8
 
 
 def _mixed(
-    annealer: Annealer, states: np.ndarray, rng: np.random.Generator, *, jumps: bool
+    annealer: Annealer, states: np.ndarray, rng: Generator, *, jumps: bool
 ) -> tuple[np.ndarray, float]:
     """Run a chain from each state. Return their ends, and the share of the last jumps accepted."""
     rbm, backend, accepted = annealer.rbm, annealer.backend, 0.0
@@ -38,9 +39,7 @@ def _mixed(
     return backend.to_numpy(chains.hidden) > 0, accepted
 
 
-def draw_states(
-    annealer: Annealer, n_betas: int, n_states: int, rng: np.random.Generator
-) -> np.ndarray:
+def draw_states(annealer: Annealer, n_betas: int, n_states: int, rng: Generator) -> np.ndarray:
     """Draw states (n_states, n_hidden) by resampling annealed particles by their weights.
 
     Where jumps succeed, they give the data's modes their shares, so that a few chains are enough.

@@ -11,6 +11,8 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
+from numpy import ndarray
+from numpy.random import Generator
 from scipy.special import expit, logsumexp, softmax
 
 from .bits import softplus_sum
@@ -23,9 +25,9 @@ class RBM:
     """Values have shape (n_rows, n_visible). Methods are for scale 1 unless they say otherwise."""
 
     visible: Layer
-    weights: np.ndarray
+    weights: ndarray
     """W, of shape (n_visible, n_hidden)."""
-    hidden_bias: np.ndarray
+    hidden_bias: ndarray
     """c, of shape (n_hidden,)."""
 
     @classmethod
@@ -37,30 +39,30 @@ class RBM:
     def n_hidden(self) -> int:
         return self.weights.shape[1]
 
-    def hidden_logits(self, values: np.ndarray) -> np.ndarray:
+    def hidden_logits(self, values: ndarray) -> ndarray:
         """Return the logits (n_rows, n_hidden) of P(h = 1 | x)."""
         return self.visible.encode(values) @ self.weights + self.hidden_bias
 
-    def visible_mean(self, hidden: np.ndarray) -> np.ndarray:
+    def visible_mean(self, hidden: ndarray) -> ndarray:
         """Return E[x | h]."""
         return self.visible.mean(hidden @ self.weights.T + self.visible.bias)
 
-    def log_hidden_marginal(self, hidden: np.ndarray) -> np.ndarray:
+    def log_hidden_marginal(self, hidden: ndarray) -> ndarray:
         """Return ``log p(h) + log Z``, of shape (n_rows,)."""
         summed = self.visible.log_sum(hidden @ self.weights.T + self.visible.bias)
         return hidden @ self.hidden_bias + summed + self.visible.gaussian.log_constant()
 
-    def tilted(self, tilt: np.ndarray) -> Self:
+    def tilted(self, tilt: ndarray) -> Self:
         """Return the model whose hidden bias is higher by ``tilt``."""
         return replace(self, hidden_bias=self.hidden_bias + tilt)
 
-    def free_energy(self, values: np.ndarray) -> np.ndarray:
+    def free_energy(self, values: ndarray) -> ndarray:
         """Return ``-log p(x) - log Z``, of shape (n_rows,), with any scales summed out."""
         if not self.has_scales:
             return self.visible.energy(values) - softplus_sum(self.hidden_logits(values))
         return -logsumexp(self._log_joint(values), axis=1)
 
-    def hidden_mean(self, values: np.ndarray) -> np.ndarray:
+    def hidden_mean(self, values: ndarray) -> ndarray:
         """Return P(h = 1 | x), of shape (n_rows, n_hidden), with any scales summed out."""
         if not self.has_scales:
             return expit(self.hidden_logits(values))
@@ -72,17 +74,15 @@ class RBM:
             mean[kept] += weights[kept, None] * expit(scaled[kept] / scale + fixed[kept])
         return np.minimum(mean, 1)
 
-    def draw_hidden(
-        self, values: np.ndarray, rng: np.random.Generator
-    ) -> tuple[np.ndarray, np.ndarray | float]:
+    def draw_hidden(self, values: ndarray, rng: Generator) -> tuple[ndarray, ndarray | float]:
         """Draw a hidden state (n_rows, n_hidden) and a scale (n_rows, 1) for each row."""
         scales = self.draw_scales(values, rng)
         probability = expit(self.hidden_logits(self.scaled(values, 1 / scales)))
         return rng.random(probability.shape) < probability, scales
 
     def draw_visible(
-        self, hidden: np.ndarray, rng: np.random.Generator, scales: np.ndarray | float | None = None
-    ) -> np.ndarray:
+        self, hidden: ndarray, rng: Generator, scales: ndarray | float | None = None
+    ) -> ndarray:
         """Draw values for each hidden state, at these scales (n_rows, 1) or at random ones."""
         values, gaussian = self.visible.draw(self.visible_mean(hidden), rng), self.visible.gaussian
         if scales is None and self.has_scales:
@@ -95,12 +95,12 @@ class RBM:
     def has_scales(self) -> bool:
         return len(self.visible.gaussian.scales) > 1
 
-    def _hidden_inputs(self, states: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _hidden_inputs(self, states: ndarray) -> tuple[ndarray, ndarray]:
         """Split the logits (n_rows, n_hidden) into the part that a scale divides, and the rest."""
         n = self.visible.n_normal
         return states[:, :n] @ self.weights[:n], states[:, n:] @ self.weights[n:] + self.hidden_bias
 
-    def _log_joint(self, values: np.ndarray) -> np.ndarray:
+    def _log_joint(self, values: ndarray) -> ndarray:
         """Return ``log p(x, scale) + log Z``, of shape (n_rows, n_scales)."""
         gaussian, states = self.visible.gaussian, self.visible.encode(values)
         normal, gains = states[:, : self.visible.n_normal], 1 / gaussian.scales
@@ -113,7 +113,7 @@ class RBM:
             log_joint, gains, lambda kept, gain: softplus_sum(scaled[kept] * gain + fixed[kept])
         )
 
-    def draw_scales(self, values: np.ndarray, rng: np.random.Generator) -> np.ndarray | float:
+    def draw_scales(self, values: ndarray, rng: Generator) -> ndarray | float:
         """Draw each row's scale (n_rows, 1) from its posterior."""
         if not self.has_scales:
             return 1.0
@@ -121,6 +121,6 @@ class RBM:
         chosen = (rng.random((len(values), 1)) >= thresholds).sum(axis=1)
         return self.visible.gaussian.scales[chosen, None]
 
-    def scaled(self, values: np.ndarray, scales: np.ndarray | float) -> np.ndarray:
+    def scaled(self, values: ndarray, scales: ndarray | float) -> ndarray:
         """Return the values with their normal units multiplied by ``scales`` (n_rows, 1)."""
         return values * np.where(np.arange(values.shape[1]) < self.visible.n_normal, scales, 1.0)

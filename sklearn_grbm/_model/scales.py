@@ -7,6 +7,7 @@ A row x is drawn from the model and then multiplied by a random scale s, so that
 from collections.abc import Callable
 
 import numpy as np
+from numpy import ndarray
 from scipy.stats import chi2
 
 from .gaussian import GaussianBlock
@@ -26,13 +27,13 @@ _END_SHARE, _END_MARGIN = 0.002, 2  # The scales reach twice as far as all but t
 _SMALLEST_SCALE_RANGE, _LARGEST_SCALE_RANGE = (0.01, 0.5), (LARGE_SCALE, 100)
 
 
-def rough_scales(white: np.ndarray) -> np.ndarray:
+def rough_scales(white: ndarray) -> ndarray:
     """Return each white row's scale (n_rows,) as Student's t distribution would judge it."""
     squares = np.einsum("nd,nd->n", white, white, dtype=np.float64)
     return np.sqrt((_DEGREES_OF_FREEDOM + squares) / (_DEGREES_OF_FREEDOM + white.shape[1]))
 
 
-def starting_scales(white: np.ndarray, n_scales: int) -> tuple[np.ndarray, np.ndarray]:
+def starting_scales(white: ndarray, n_scales: int) -> tuple[ndarray, ndarray]:
     """Return log-spaced scales that include 1, and the share of the rows nearest to each."""
     rough = rough_scales(white)
     # A rough scale is never near 0. So the shortest rows are compared with normal ones instead.
@@ -49,15 +50,13 @@ def starting_scales(white: np.ndarray, n_scales: int) -> tuple[np.ndarray, np.nd
     return np.exp(spacing * (np.arange(n_scales) - n_below_one)), weights
 
 
-def log_scale_factors(block: GaussianBlock) -> np.ndarray:
+def log_scale_factors(block: GaussianBlock) -> ndarray:
     """Return the log (n_scales,) of each scale's weight and Jacobian."""
     with np.errstate(divide="ignore"):  # A user may rule a scale out.
         return np.log(block.scale_weights) - len(block.bias) * np.log(block.scales)
 
 
-def add_convex_term(
-    log_joint: np.ndarray, gains: np.ndarray, term: Callable[[np.ndarray, float], np.ndarray]
-) -> np.ndarray:
+def add_convex_term(log_joint: ndarray, gains: ndarray, term: Callable[..., ndarray]) -> ndarray:
     """Add ``term(row indices, gain)`` to ``log_joint`` (n_rows, n_scales), in place.
 
     The term is costly, and convex in the gain 1 / scale. So it is computed at a few scales, the

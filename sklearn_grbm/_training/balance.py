@@ -57,7 +57,7 @@ class _Tilts:
 
     def _annealer(self, rbm: RBM) -> Annealer:
         seed = next_seed(self._rng)
-        return self._data.annealer(self._plan.backend, rbm, N_MODES**2, seed, _N_ROWS)
+        return self._data.annealer(self._plan, rbm, N_MODES**2, seed, _N_ROWS)
 
     def _values(self, n_rows: int) -> np.ndarray:
         sample = self._data.rows.sample(n_rows, self._rng)

@@ -90,7 +90,7 @@ def _validation_split(plan: Plan, data: TrainingSet, seed: int) -> Split:
 def _likeliest(plan: Plan, data: TrainingSet, runs: list[Run | str], rows: Rows, seed: int) -> Run:
     def safe_score(run: Run) -> float:
         sample = rows.sample(_N_COMPARISON_ROWS, np.random.default_rng(seed))
-        values, error = data.rough_scores(plan.backend, run.state.result, sample, seed, MAX_BETAS)
+        values, error = data.rough_scores(plan, run.state.result, sample, seed, MAX_BETAS)
         return values.mean() - error
 
     if not (finished := [run for run in runs if isinstance(run, Run)]):

@@ -38,9 +38,7 @@ class SGD:
     second_moment_rate = 0.0
     """The weight of the newest squared gradient in their running mean; 0 if none is kept."""
 
-    def __init__(
-        self, context: TrainerContext, gradient: DeviceRBM, correction: Correction
-    ) -> None:
+    def __init__(self, context: TrainerContext, gradient: DeviceRBM, terms: Correction) -> None:
         model, fraction = context.model, context.batch_fraction
         self.momentum = float(context.plan.momentum)
         self.backend, self._rate_factor = model.backend, fraction**self.batch_exponent
@@ -55,8 +53,8 @@ class SGD:
         vectors = [flat[n_weights:].reshape(1, -1) for flat in flats]
         no_correction = Correction.zeros(self.backend, 1, len(model.vectors))
         # The arrays of `optimizer_step`, assembled once as they are the same at every update.
-        groups = (weights, correction), (vectors, no_correction)
-        self._calls: list[Any] = [(*arrays[:2], *terms, *arrays[2:]) for arrays, terms in groups]
+        groups = (weights, terms), (vectors, no_correction)
+        self._calls: list[Any] = [(*arrays[:2], *added, *arrays[2:]) for arrays, added in groups]
 
     def _bias_correction(self, n_updates: int) -> float:
         return 1.0

@@ -9,7 +9,7 @@ from .._model.rbm import RBM
 from .plan import Plan
 from .state import TrainingState
 from .trainer import Trainer
-from .training_set import N_ROUGH_CHAINS, RoughScores, TrainingSet
+from .training_set import N_ROUGH_CHAINS, Scores, TrainingSet
 
 MAX_BETAS = 1000
 """The longest schedule of a rough score."""
@@ -23,7 +23,7 @@ _MIN_UPDATES = 1000  # The score can dip at first, before the hidden units speci
 _EARLY_SHARE, _COLLAPSE_PER_COLUMN = 0.25, 0.01
 
 
-def _noise_of_difference(first: RoughScores, second: RoughScores) -> float:
+def _noise_of_difference(first: Scores, second: Scores) -> float:
     variance = np.var(first.values - second.values) / len(first.values)
     return float(np.sqrt(variance + first.error**2 + second.error**2))
 
@@ -31,7 +31,7 @@ def _noise_of_difference(first: RoughScores, second: RoughScores) -> float:
 def is_far_worse(plan: Plan, data: TrainingSet, later: RBM, earlier: RBM, seed: int) -> bool:
     """Return whether training has failed. Unlike overfitting, that hurts the training rows."""
     rows = data.rows.sample(N_SAMPLED_ROWS, np.random.default_rng(0))
-    new, old = (data.rough_scores(plan.backend, x, rows, seed) for x in (later, earlier))
+    new, old = (data.rough_scores(plan, x, rows, seed, N_ROUGH_CHAINS) for x in (later, earlier))
     margin = 1 + _COLLAPSE_PER_COLUMN * len(data.mean) + new.error + old.error
     return bool(np.mean(old.values - new.values) > margin)
 
@@ -49,7 +49,7 @@ class EarlyStopping:
     def __init__(self, trainer: Trainer, validation: Rows) -> None:
         self._data, self._validation, self._plan = trainer.data, validation, trainer.plan
         self._seed, self._first_update = trainer.seed, trainer.n_updates
-        self._best: RoughScores | None = None
+        self._best: Scores | None = None
         self._last_check = 0  # Updates from the start of this run to the latest check.
         self._worse: list[tuple[float, RBM]] = []  # The checks since the kept one, with scores.
         self.fallback: TrainingState | None = None
@@ -60,9 +60,9 @@ class EarlyStopping:
         interval = trainer.n_updates - self._first_update - self._last_check
         return interval >= max(_MIN_INTERVAL, _INTERVAL_SHARE * self._last_check)
 
-    def _scores(self, rbm: RBM, rows: Rows) -> RoughScores:
+    def _scores(self, rbm: RBM, rows: Rows) -> Scores:
         n_betas = np.clip(self._last_check // _UPDATES_PER_BETA, N_ROUGH_CHAINS // 2, MAX_BETAS)
-        return self._data.rough_scores(self._plan.backend, rbm, rows, self._seed, int(n_betas))
+        return self._data.rough_scores(self._plan, rbm, rows, self._seed, int(n_betas))
 
     def check(self, trainer: Trainer, n_epochs: int) -> float:
         """Score the trainer's model, keep it unless it is clearly worse, and return the score."""
@@ -89,7 +89,7 @@ class EarlyStopping:
         on_validation, on_training = np.subtract(energies[0], energies[1])  # log Z cancels below.
         if on_validation - on_training > loss:  # Training rows gained, so this is overfitting.
             return False
-        annealer = data.annealer(self._plan.backend, rbm, 1, seed, CHAINS_PER_BLOCK)
+        annealer = data.annealer(self._plan, rbm, 1, seed, CHAINS_PER_BLOCK)
         if are_stuck := probe_chains(annealer)[0]:
             self.fallback = self._best_state
         return are_stuck

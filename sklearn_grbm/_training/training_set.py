@@ -5,18 +5,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._backends import Backend
 from .._data.rows import Rows
 from .._inference.annealer import Annealer, DataSummary
 from .._inference.one_base import rough_log_z
 from .._model.layer import Layer
 from .._model.rbm import RBM
+from .plan import Plan
 
 N_ROUGH_CHAINS = 32
 """Those of a short AIS run, and its temperatures. Comparisons allow for the error that it has."""
 
 
-class RoughScores(NamedTuple):
+class Scores(NamedTuple):
     values: np.ndarray
     """The log-likelihood (n_rows,) of each row."""
     error: float
@@ -54,17 +54,13 @@ class TrainingSet:
             chunks = (self.layer.draw(chunk, rng) for chunk in chunks)
         return np.concatenate([rbm.free_energy(chunk.astype(np.float64)) for chunk in chunks])
 
-    def annealer(
-        self, backend: Backend, rbm: RBM, n_chains: int, seed: int, n_states: int
-    ) -> Annealer:
+    def annealer(self, plan: Plan, rbm: RBM, n_chains: int, seed: int, n_states: int) -> Annealer:
         """Return an annealer whose summary has ``n_states`` hidden states of these rows."""
         summary = DataSummary.of(rbm, self.rows, self.mean, seed, n_states)
-        return Annealer(backend, rbm, summary, n_chains, seed)
+        return Annealer(plan.backend, rbm, summary, n_chains, seed)
 
-    def rough_scores(
-        self, backend: Backend, rbm: RBM, rows: Rows, seed: int, n_betas: int = N_ROUGH_CHAINS
-    ) -> RoughScores:
+    def rough_scores(self, plan: Plan, rbm: RBM, rows: Rows, seed: int, n_betas: int) -> Scores:
         """Score some of the data well enough to compare checkpoints, starts or restarts."""
-        annealer = self.annealer(backend, rbm, N_ROUGH_CHAINS, seed, n_states=N_ROUGH_CHAINS)
+        annealer = self.annealer(plan, rbm, N_ROUGH_CHAINS, seed, n_states=N_ROUGH_CHAINS)
         log_z, error = rough_log_z(annealer, n_betas)
-        return RoughScores(-self.free_energy(rbm, rows, seed) - log_z, error)
+        return Scores(-self.free_energy(rbm, rows, seed) - log_z, error)

@@ -24,6 +24,7 @@ from sklearn.utils import Bunch
 from .._validation import BOOLEAN, POSITIVE, Number, check_value
 from .._warnings import warn
 
+_Tries = tuple[int, float, float]  # n_retries, delay and timeout.
 _HEADERS = {"User-Agent": "sklearn_grbm"}  # Some hosts refuse urllib's own.
 _BUSY = (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS)  # The 4xx codes that pass.
 _SIDE = 28  # Of a silhouette, in pixels.
@@ -82,14 +83,9 @@ class _Archive:
             ) from error
 
     def fetch(
-        self,
-        data_home: str | os.PathLike[str] | None,
-        download_if_missing: bool,
-        url: str | None,
-        n_retries: int,
-        delay: float,
-        timeout: float,
+        self, data_home: Any, download_if_missing: bool, url: str | None, tries: _Tries
     ) -> Bunch:
+        n_retries, delay, timeout = tries
         check_value("download_if_missing", download_if_missing, BOOLEAN)
         check_value("n_retries", n_retries, (Number(0, kind=Integral),))
         check_value("delay", delay, (Number(0),))
@@ -186,7 +182,7 @@ def fetch_natural_patches(
     >>> X = fetch_natural_patches().data  # doctest: +SKIP
     >>> X -= X.mean(axis=1, keepdims=True)  # doctest: +SKIP
     """
-    return _NATURAL_PATCHES.fetch(data_home, download_if_missing, url, n_retries, delay, timeout)
+    return _NATURAL_PATCHES.fetch(data_home, download_if_missing, url, (n_retries, delay, timeout))
 
 
 def fetch_silhouettes(
@@ -236,4 +232,4 @@ def fetch_silhouettes(
     >>> fetch_silhouettes().X_train.shape  # doctest: +SKIP
     (4100, 784)
     """
-    return _SILHOUETTES.fetch(data_home, download_if_missing, url, n_retries, delay, timeout)
+    return _SILHOUETTES.fetch(data_home, download_if_missing, url, (n_retries, delay, timeout))

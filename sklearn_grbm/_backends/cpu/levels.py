@@ -16,11 +16,9 @@ _MAX_FACTORS = 64  # A product of so many units' sums of odds stays within float
 
 
 @inlined
-def _odds(
-    rows: ndarray, first: int, last: int, odds: ndarray, tops: ndarray, sums: ndarray
-) -> None:
+def _odds(rows: ndarray, first: int, end: int, odds: ndarray, tops: ndarray, sums: ndarray) -> None:
     """For one unit, fill ``odds[level, n] = exp(rows[n, level] - tops[n])`` and its ``sums``."""
-    n_rows, levels = uint64(len(rows)), range(uint64(first), uint64(last))
+    n_rows, levels = uint64(len(rows)), range(uint64(first), uint64(end))
     for k in levels:
         for n in range(n_rows):
             odds[k, n] = rows[n, k]

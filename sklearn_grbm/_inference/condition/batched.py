@@ -5,6 +5,7 @@ from functools import cached_property, partial
 from typing import cast
 
 import numpy as np
+from numpy import ndarray
 from numpy.random import Generator
 from scipy.special import expit, softmax
 
@@ -30,21 +31,21 @@ _STEPS_PER_SCALE_MOVE = 3  # A move of the scales costs about as much as these.
 class BatchedPosterior(Posterior):
     """Only ``mean`` and ``draw`` take missing cells and noise."""
 
-    def free_energy(self) -> np.ndarray:
-        def on_chunk(chunk: np.ndarray) -> np.ndarray:
+    def free_energy(self) -> ndarray:
+        def on_chunk(chunk: ndarray) -> ndarray:
             return columns.free_energy(self.model.rbm, columns.clean_for_score(chunk))
 
         columns = self.model.columns
         return finite_scores(lambda: map_rows_alike(on_chunk, self.rows, np.float64))
 
-    def hidden_mean(self) -> np.ndarray:
+    def hidden_mean(self) -> ndarray:
         rbm, columns = self.model.rbm, self.model.columns
         return map_rows(lambda x: rbm.hidden_mean(columns.encode(columns.clean(x))), self.rows)
 
-    def _mean(self, rows: np.ndarray) -> np.ndarray:
+    def _mean(self, rows: ndarray) -> ndarray:
         return self._by_groups(rows, self._mean_of)
 
-    def _draw(self, rows: np.ndarray, rng: Generator) -> np.ndarray:
+    def _draw(self, rows: ndarray, rng: Generator) -> ndarray:
         return self._by_groups(rows, partial(self._draw_of, rng=rng))
 
     @cached_property
@@ -58,14 +59,12 @@ class BatchedPosterior(Posterior):
         return np.random.default_rng([self.model.seed, Stream.CONDITION])
 
     @cached_property
-    def _log_importance(self) -> np.ndarray:
+    def _log_importance(self) -> ndarray:
         """The particles' log weights as a sample of the uniform distribution."""
         hidden, log_weights = self._particles.hidden, self._particles.log_weights
         return log_weights - self.model.rbm.log_hidden_marginal(1.0 * hidden)
 
-    def _by_groups(
-        self, rows: np.ndarray, solve: Callable[[list[Branch]], np.ndarray]
-    ) -> np.ndarray:
+    def _by_groups(self, rows: ndarray, solve: Callable[[list[Branch]], ndarray]) -> ndarray:
         rbm, result = self.model.rbm, np.empty_like(rows)
         n_per_scale = 2**rbm.n_hidden if self._is_enumerated else rbm.n_hidden
         max_size = max(WORKSPACE_SIZE // (len(rbm.visible.gaussian.scales) * n_per_scale), 1)
@@ -73,7 +72,7 @@ class BatchedPosterior(Posterior):
             result[group] = solve(branches)
         return result
 
-    def _weigh(self, branches: list[Branch]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def _weigh(self, branches: list[Branch]) -> tuple[ndarray, ndarray, ndarray]:
         """Return hidden states, the branch of each, and their posterior (n_rows, n_states).
 
         The scale is independent of h, so sampled particles may be dealt to the branches in turn.
@@ -90,7 +89,7 @@ class BatchedPosterior(Posterior):
             log_joint[:, dealt] += rbm.visible.pairwise_log_sum(visible_biases, fields)
         return hidden, places, softmax(log_joint, axis=1)
 
-    def _mean_of(self, branches: list[Branch]) -> np.ndarray:
+    def _mean_of(self, branches: list[Branch]) -> ndarray:
         rbm, biases = branches[0].rbm, branches[0].visible_biases
         is_binary, n_branches = rbm.visible.is_binary, len(branches)
         if is_binary and len(rbm.weights) <= min(MAX_ENUMERATED_UNITS, rbm.n_hidden):
@@ -115,7 +114,7 @@ class BatchedPosterior(Posterior):
         parts = zip(shares, means, branches, strict=True)
         return np.sum([p[:, None] * each.decode(h @ each.rbm.weights.T) for p, h, each in parts], 0)
 
-    def _draw_of(self, branches: list[Branch], rng: Generator) -> np.ndarray:
+    def _draw_of(self, branches: list[Branch], rng: Generator) -> ndarray:
         chains = _RowChains(self, branches, 1, rng)
         if not self._is_enumerated:
             chains.run(n_kept=0)
@@ -152,7 +151,7 @@ class _RowChains:
         self.hidden = 1.0 * rbm.draw_hidden(rbm.visible.draw(means, self._rng), self._rng)[0]
 
     def _stepper(
-        self, branch: Branch, model: DeviceRBM, hidden: Array, rows: np.ndarray
+        self, branch: Branch, model: DeviceRBM, hidden: Array, rows: ndarray
     ) -> Callable[[], Array]:
         """Return what moves ``hidden``, and gives the mean of the bits, or else of ``hidden``."""
         backend = self._backend
@@ -183,7 +182,7 @@ class _RowChains:
 
         return sweep
 
-    def _log_joint(self, places: np.ndarray) -> np.ndarray:
+    def _log_joint(self, places: ndarray) -> ndarray:
         """Return each chain's in these branches, which are Gaussian."""
         result = np.empty(len(places))
         for place in np.unique(places):
@@ -193,7 +192,7 @@ class _RowChains:
             result[here] += rbm.visible.log_sum(hidden @ rbm.weights.T)
         return result
 
-    def run(self, n_kept: int) -> tuple[np.ndarray, np.ndarray]:
+    def run(self, n_kept: int) -> tuple[ndarray, ndarray]:
         """Return P(branch) of shape (n_branches, n_rows), and that times what a step gives."""
         backend, (rbm, *_), n_branches = self._backend, self._branches[0], len(self._branches)
         if rbm.visible.is_binary:

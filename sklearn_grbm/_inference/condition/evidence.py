@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+from numpy import ndarray
 from scipy.special import logit
 
 from ..._columns.whitening import VARIANCE_FLOOR, Whitening
@@ -26,14 +27,14 @@ class Branch(NamedTuple):
 
     rbm: RBM
     """It has the free units and their weights W. Its own biases do not count."""
-    visible_biases: np.ndarray
-    hidden_biases: np.ndarray
-    constants: np.ndarray
+    visible_biases: ndarray
+    hidden_biases: ndarray
+    constants: ndarray
     decode: RowFunction = np.asarray
     """Turns the free units' values, or their means, into rows."""
 
 
-Groups = Iterator[tuple[np.ndarray, list[Branch]]]
+Groups = Iterator[tuple[ndarray, list[Branch]]]
 """The indices of rows that share their free units, each with a branch for each scale."""
 
 
@@ -42,7 +43,7 @@ class BitEvidence(NamedTuple):
 
     rbm: RBM
 
-    def groups(self, rows: np.ndarray, noise: np.ndarray, max_size: int) -> Groups:
+    def groups(self, rows: ndarray, noise: ndarray, max_size: int) -> Groups:
         chances = noise + np.nan_to_num(rows, nan=0.5) * (1 - 2 * noise)  # P(1 | that cell)
         biases = self.rbm.visible.bias + logit(chances).clip(-_CERTAIN_LOG_ODDS, _CERTAIN_LOG_ODDS)
         for group in np.split(np.arange(len(rows)), range(max_size, len(rows), max_size)):
@@ -83,7 +84,7 @@ class GaussianEvidence:
                 is_empty = np.eye(n_features) - whitening.inverse @ whitening.matrix
         self.empty_precision = is_empty / VARIANCE_FLOOR
 
-    def groups(self, rows: np.ndarray, noise: np.ndarray, max_size: int) -> Groups:
+    def groups(self, rows: ndarray, noise: ndarray, max_size: int) -> Groups:
         """Rows with the same missing cells share their factorisations."""
         block, missing = self.rbm.visible.gaussian, np.ascontiguousarray(np.isnan(rows))
         patterns = missing.view(f"V{rows.shape[1]}").ravel()  # One comparable value a row.
@@ -95,9 +96,7 @@ class GaussianEvidence:
             for group in np.split(alike, range(max_size, len(alike), max_size)):
                 yield group, [self._branch(seen[group], own_noise, *scale) for scale in scales]
 
-    def _branch(
-        self, seen: np.ndarray, noise: np.ndarray, scale: float, log_factor: float
-    ) -> Branch:
+    def _branch(self, seen: ndarray, noise: ndarray, scale: float, log_factor: float) -> Branch:
         """``noise`` is 0 for a column that is exact, and infinite for one that is missing."""
         free = noise > _EXACT_NOISE
         noise_precision = noise[free] ** -2
@@ -114,7 +113,7 @@ class GaussianEvidence:
             weights = np.linalg.solve(root, own_weights[free])
             bias = np.linalg.solve(root, bias.T).T
 
-        def standardized(states: np.ndarray) -> np.ndarray:
+        def standardized(states: ndarray) -> ndarray:
             cells = seen.copy()
             cells[:, free] = states / root if is_diagonal else np.linalg.solve(root.T, states.T).T
             return cells
@@ -126,7 +125,7 @@ class GaussianEvidence:
         constants -= (peak - seen)[:, free] ** 2 @ noise_precision / 2
         constants += log_factor - np.log(root if is_diagonal else root.diagonal()).sum()
 
-        def decode(states: np.ndarray) -> np.ndarray:
+        def decode(states: ndarray) -> ndarray:
             return standardized(bias + states) * self.std + self.mean
 
         layer = Layer.of(GaussianBlock.standard(len(weights)))
