@@ -35,12 +35,10 @@ def _main() -> None:
     patches = datasets.load_patches(options.patches, images=images, random_state=0)
     train, test = train_test_split(patches, random_state=0)
     print(f"Searching learning rates for a GRBM with 64 hidden units on {len(train):,} patches")
-    search = GridSearchCV(
-        GaussianBinaryRBM(whiten="zca", max_iter=60, random_state=0),
-        {"learning_rate": [0.002, 0.02, 0.06]},
-        cv=ShuffleSplit(1, test_size=0.2, random_state=0),
-        n_jobs=2,
-    ).fit(train)
+    model = GaussianBinaryRBM(whiten="zca", max_iter=60, random_state=0)
+    split = ShuffleSplit(1, test_size=0.2, random_state=0)
+    grid = {"learning_rate": [0.002, 0.02, 0.06]}
+    search = GridSearchCV(model, grid, cv=split, n_jobs=2).fit(train)
     results, rbm = search.cv_results_, search.best_estimator_
     for rate, score in zip(results["param_learning_rate"], results["mean_test_score"], strict=True):
         print(f"  learning_rate={rate:<7g} validation log-likelihood {score:8.2f}")

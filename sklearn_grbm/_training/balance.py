@@ -120,15 +120,12 @@ def _settled(
     start = replace(state, rbm=state.result, chains=chains, average=None)
     n_updates = math.ceil(min(_SETTLING_SHARE * n_updates, _MAX_SETTLING_UPDATES))
     rows = data.rows.sample(n_updates * plan.batch_size, np.random.default_rng(start.seed))
-    slower = replace(
-        plan,
-        learning_rate=_SETTLING_RATE * plan.learning_rate,
-        learning_rate_schedule="linear",
-        n_gibbs_steps=max(plan.n_gibbs_steps, _SETTLING_GIBBS_STEPS),
-        max_iter=math.ceil(n_updates / math.ceil(len(rows) / plan.batch_size)),
-        jumps=True,
-    )
-    return train(slower, Split(data, replace(data, rows=rows)), start, EpochObserver()).state
+    rate = _SETTLING_RATE * plan.learning_rate
+    n_steps = max(plan.n_gibbs_steps, _SETTLING_GIBBS_STEPS)
+    n_epochs = math.ceil(n_updates / math.ceil(len(rows) / plan.batch_size))
+    plan = replace(plan, max_iter=n_epochs, learning_rate=rate, learning_rate_schedule="linear")
+    plan = replace(plan, n_gibbs_steps=n_steps, jumps=True)
+    return train(plan, Split(data, replace(data, rows=rows)), start, EpochObserver()).state
 
 
 def balanced(plan: Plan, data: TrainingSet, run: Run, start: TrainingState) -> Run:

@@ -63,9 +63,8 @@ class Trainer:
         self.rows = data.rows.completed_by(model.to_host, rng)
         """The rows to train on. Each read draws their missing cells anew, under ``model``."""
 
-        context = TrainerContext(
-            plan, model, self.batch_size, fraction, data.mean, hidden_mean, data.ordered_units()
-        )
+        of_data = data.mean, hidden_mean, data.ordered_units()
+        context = TrainerContext(plan, model, self.batch_size, fraction, *of_data)
         is_sparse = isinstance(self.rows, SparseRows) and backend.is_host and plan.sampler
         principle_type = SparseMaximumLikelihood if is_sparse else PRINCIPLES[plan.principle]
         self.principle = principle_type(context)

@@ -105,12 +105,9 @@ def mixture_components(rbm: GaussianBinaryRBM, max_active: int | None = None) ->
     # Square roots of the covariance in the modelled directions, and in the empty ones.
     root = linear.decode(model.visible.mean(np.eye(len(model.weights))))
     empty = np.diag(linear.scale) - linear.decode(linear.encode(np.diag(linear.scale)))
-    return Bunch(
-        states=hidden,
-        means=rbm._columns.decode(model.visible_mean(hidden)),
-        weights=np.concatenate(weights),
-        covariance=root.T @ root + VARIANCE_FLOOR * empty.T @ empty,
-    )
+    means = rbm._columns.decode(model.visible_mean(hidden))
+    covariance = root.T @ root + VARIANCE_FLOOR * empty.T @ empty
+    return Bunch(states=hidden, means=means, weights=np.concatenate(weights), covariance=covariance)
 
 
 def weight_by_active_units(rbm: GaussianBinaryRBM, max_active: int | None = None) -> np.ndarray:

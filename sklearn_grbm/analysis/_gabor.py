@@ -41,18 +41,10 @@ def _fit_one(image: np.ndarray) -> np.ndarray:
     # envelope wider than a third of a pixel. A small and a large envelope are both tried.
     low = [-0.5, -0.5, -np.inf, 0, 0.3, 0.3]
     high = [image.shape[1] - 0.5, image.shape[0] - 0.5, np.inf, np.sqrt(0.5), side, side]
-    fits = [
-        least_squares(
-            _residual,
-            [*centre, np.angle(peak), np.clip(abs(peak), 0.02, 0.7), size, 1.5 * size],
-            bounds=(low, high),
-            x_scale=[1, 1, 0.2, 0.05, 1, 1],
-            ftol=1e-4,
-            max_nfev=40,
-            args=(pixels, x, y),
-        )
-        for size in (0.8, side / 4)
-    ]
+    wave = np.angle(peak), np.clip(abs(peak), 0.02, 0.7)
+    starts = [[*centre, *wave, size, 1.5 * size] for size in (0.8, side / 4)]
+    options = {"bounds": (low, high), "x_scale": [1, 1, 0.2, 0.05, 1, 1], "args": (pixels, x, y)}
+    fits = [least_squares(_residual, start, ftol=1e-4, max_nfev=40, **options) for start in starts]
     best = min(fits, key=lambda fit: fit.cost)
     return np.append(best.x, 1 - 2 * best.cost)
 
@@ -101,15 +93,9 @@ def fit_gabors(filters: ArrayLike, shape: tuple[int, int] | None = None) -> Bunc
             f"which needs {_MIN_SIDE} pixels each way."
         )
     x, y, angle, frequency, width, length, explained = np.array(list(map(_fit_one, images))).T
-    spread = _HALF_HEIGHT_WIDTH / (2 * np.pi)
-    return Bunch(
-        x=x,
-        y=y,
-        orientation=angle % np.pi,
-        frequency=frequency,
-        width=width,
-        length=length,
-        bandwidth=spread / width,
-        orientation_bandwidth=2 * np.arctan2(spread / length / 2, frequency),
-        explained=explained,
-    )
+    angle, spread = angle % np.pi, _HALF_HEIGHT_WIDTH / (2 * np.pi)
+    gabors = Bunch(x=x, y=y, orientation=angle, frequency=frequency, width=width, length=length)
+    gabors.bandwidth = spread / width
+    gabors.orientation_bandwidth = 2 * np.arctan2(spread / length / 2, frequency)
+    gabors.explained = explained
+    return gabors
