@@ -118,10 +118,8 @@ def _template(rbm: GaussianBinaryRBM | None, rank: int, *, recovery: bool) -> Ga
         raise TypeError(f"rbm must be a GaussianBinaryRBM or None; got {type(rbm).__name__}.")
     validation.check_parameters(rbm)
     if recovery and rbm.init == "ica":
-        raise ValueError(
-            "A model started from ICA is no evidence that a GRBM finds the sources. Use "
-            "init='random' or init='melchior', or leave mixing out."
-        )
+        problem = "A model started from ICA is no evidence that a GRBM finds the sources."
+        raise ValueError(f"{problem} Use init='random' or init='melchior', or leave mixing out.")
     template: GaussianBinaryRBM = clone(rbm)
     return template.set_params(init="random") if recovery and rbm.init == "auto" else template
 

@@ -70,10 +70,8 @@ class Whitener(Transformer):
         """Learn the map from the rows of ``X``, and return ``self``. ``y`` is ignored."""
         check_parameters(self)
         if self.method == "standardize" and self.n_components is not None:
-            raise ValueError(
-                "method='standardize' finds no principal components to keep. Use method='pca' or "
-                "'zca', or leave n_components None."
-            )
+            problem = "method='standardize' finds no principal components to keep."
+            raise ValueError(f"{problem} Use method='pca' or 'zca', or leave n_components None.")
         X, _ = without_far_rows(self, check_rows(self, X, reset=True, min_rows=2))
         moments = Moments.of(X, full=self.method != "standardize")
         return self._set_whitening(fit_leading_whitening(moments, self.method, self.n_components))

@@ -158,10 +158,8 @@ def recovery_error(filters: ArrayLike, mixing: ArrayLike) -> float:
     rows = check_matrix("filters", filters)
     matrix = _check_mixing(mixing, rows.shape[1])
     if len(rows) < matrix.shape[1]:
-        raise ValueError(
-            f"{len(rows)} filter(s) cannot recover {matrix.shape[1]} sources. Fit at least as "
-            "many components as there are sources."
-        )
+        problem = f"{len(rows)} filter(s) cannot recover {matrix.shape[1]} sources."
+        raise ValueError(f"{problem} Fit at least as many components as there are sources.")
     peaks = _row_peaks(rows)
     lengths = np.clip(peaks / (np.abs(rows).max() or 1), _NEGLIGIBLE, 1)
     responses = rows / peaks @ (matrix / np.abs(matrix).max()) * lengths

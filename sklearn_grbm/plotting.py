@@ -44,9 +44,8 @@ def _axes(ax: Axes | None, **options: Any) -> Axes:
     try:
         from matplotlib import pyplot
     except ImportError as error:
-        raise ImportError(
-            "Plotting needs matplotlib. Run `pip install matplotlib`, or install the `plot` extra."
-        ) from error
+        remedy = "Run `pip install matplotlib`, or install the `plot` extra."
+        raise ImportError(f"Plotting needs matplotlib. {remedy}") from error
     return pyplot.figure(layout="constrained").add_subplot(**options)
 
 

@@ -46,17 +46,13 @@ def get_backend(device: str) -> Backend:
         return TorchBackend("cpu")
     if not torch.cuda.is_available():
         cause = "finds no GPU" if torch.version.cuda else "was built without CUDA"
-        raise RuntimeError(
-            f"device={device!r} needs a GPU, and PyTorch {torch.__version__} {cause}. "
-            f"{_how_to_get_cuda()}, {_REMEDY}"
-        )
+        problem = f"device={device!r} needs a GPU, and PyTorch {torch.__version__} {cause}."
+        raise RuntimeError(f"{problem} {_how_to_get_cuda()}, {_REMEDY}")
     # Each thread has its own current device, and may change it between calls.
     index = int(device.partition(":")[2] or torch.cuda.current_device())
     if index >= (count := torch.cuda.device_count()):
-        raise RuntimeError(
-            f"device={device!r} does not exist: PyTorch finds {count} GPU(s). Choose 'cuda:0' to "
-            f"'cuda:{count - 1}', {_REMEDY}"
-        )
+        problem = f"device={device!r} does not exist: PyTorch finds {count} GPU(s)."
+        raise RuntimeError(f"{problem} Choose 'cuda:0' to 'cuda:{count - 1}', {_REMEDY}")
     backend = TorchBackend(f"cuda:{index}")
     try:
         backend.zeros(1).add_(1)

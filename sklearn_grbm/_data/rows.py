@@ -131,10 +131,8 @@ def finite_scores(compute: Callable[[], np.ndarray]) -> np.ndarray:
     with np.errstate(over="ignore", invalid="ignore"):
         scores = compute()
     if not np.isfinite(scores).all():
-        raise ValueError(
-            f"The score of row {np.isfinite(scores).argmin()} overflows float64. Check that X is "
-            "in the units of the training data."
-        )
+        problem = f"The score of row {np.isfinite(scores).argmin()} overflows float64."
+        raise ValueError(f"{problem} Check that X is in the units of the training data.")
     return scores
 
 

@@ -176,7 +176,5 @@ def check_fit(annealer: Annealer, data: TrainingSet, run: Run, limit: float, rat
     rows = data.rows.sample(N_SAMPLED_ROWS, rng).completed_by(lambda: rbm, rng)
     features = rbm.hidden_mean(next(rows.chunks()))
     if len(features) > 1 and np.ptp(features, axis=0).max() < _MIN_FEATURE_RANGE:
-        _warn_of_fit(
-            "The features are all constant on the training rows. Check that the rows differ, "
-            "or try a lower learning_rate or weight_decay."
-        )
+        remedy = "Check that the rows differ, or try a lower learning_rate or weight_decay."
+        _warn_of_fit(f"The features are all constant on the training rows. {remedy}")

@@ -47,10 +47,8 @@ def _check_cells(estimator: Any, X: Matrix, *, allow_nan: bool) -> None:
         return np.unique(np.hstack([test(part).any(axis=0).nonzero()[0] for part in chunks(X)]))
 
     if len(infinite := columns_with(np.isinf)):
-        raise ValueError(
-            f"Input X contains infinity in column(s) {named(estimator, infinite)}. Replace "
-            "it by a finite number, or drop those rows."
-        )
+        problem = f"Input X contains infinity in column(s) {named(estimator, infinite)}."
+        raise ValueError(f"{problem} Replace it by a finite number, or drop those rows.")
     if not allow_nan and len(missing := columns_with(np.isnan)):
         raise ValueError(
             f"Input X contains NaN or masked cells in column(s) {named(estimator, missing)}. Use "
@@ -78,10 +76,8 @@ def _check_names(estimator: Any, X: Any, *, reset: bool) -> None:
         if names and all(isinstance(name, str) for name in names):
             estimator.feature_names_in_ = np.array(names, object)
     elif names and (fitted := getattr(estimator, "_frame_names", None)) and names != fitted:
-        raise ValueError(
-            f"X has the columns {listed(names)}, but fit had {listed(fitted)}. Pass those, in the "
-            "same order."
-        )
+        problem = f"X has the columns {listed(names)}, but fit had {listed(fitted)}."
+        raise ValueError(f"{problem} Pass those, in the same order.")
 
 
 def checked_table(estimator: Any, X: Any, *, reset: bool = False) -> Table:
@@ -121,10 +117,8 @@ def check_transformed(X: ArrayLike, n_columns: int, noun: str, **options: Any) -
     """Validate the input of ``inverse_transform``; ``noun`` says what its columns are."""
     rows = check_array(masked_as_nan(X), ensure_min_features=0, **options)
     if rows.shape[1] != n_columns:
-        raise ValueError(
-            f"X has {rows.shape[1]} columns, but the model has {n_columns} {noun}. Pass the output "
-            "of transform."
-        )
+        problem = f"X has {rows.shape[1]} columns, but the model has {n_columns} {noun}."
+        raise ValueError(f"{problem} Pass the output of transform.")
     return rows
 
 
@@ -154,9 +148,8 @@ def as_images(name: str, rows: ArrayLike, shape: tuple[int, int] | None) -> np.n
     if shape is None:
         shape = math.isqrt(n_pixels), math.isqrt(n_pixels)
         if math.prod(shape) != n_pixels:
-            raise ValueError(
-                f"{name} has {n_pixels} columns, which is not a square. Pass shape=(height, width)."
-            )
+            remedy = "Pass shape=(height, width)."
+            raise ValueError(f"{name} has {n_pixels} columns, which is not a square. {remedy}")
     elif np.shape(shape) != (2,) or not all(map(COUNT.admits, shape)):
         raise ValueError(f"shape must be two positive integers, (height, width); got {shape!r}.")
     elif math.prod(shape) != n_pixels:

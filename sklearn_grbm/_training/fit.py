@@ -71,10 +71,8 @@ def _validation_split(plan: Plan, data: TrainingSet, seed: int) -> Split:
     rows = data.rows
     n_validation = min(math.ceil(plan.validation_fraction * len(rows)), _MAX_VALIDATION_ROWS)
     if n_validation >= len(rows):
-        raise ValueError(
-            f"early_stopping would hold out all {len(rows)} sample(s) of X. Give more rows, "
-            "or lower validation_fraction."
-        )
+        remedy = "Give more rows, or lower validation_fraction."
+        raise ValueError(f"early_stopping would hold out all {len(rows)} sample(s) of X. {remedy}")
     order = np.random.default_rng(seed).permutation(len(rows))
     if data.layer.n_normal and not rows.vary:
         # A row that holds most of a column's variance is trained on, or sigma would shrink.

@@ -11,10 +11,8 @@ def check_rbm(rbm: Any, kind: type = ArrayRBM, *, one_scale_for: str | None = No
     """``one_scale_for`` names the analysis, if it cannot describe a scale mixture."""
     if not isinstance(rbm, kind):
         expected = "GaussianBinaryRBM" + " or BernoulliRBMInductive" * (kind is ArrayRBM)
-        raise TypeError(
-            f"rbm must be a {expected}; got {type(rbm).__name__}. From a pipeline or a search, "
-            "pass the fitted RBM itself."
-        )
+        remedy = "From a pipeline or a search, pass the fitted RBM itself."
+        raise TypeError(f"rbm must be a {expected}; got {type(rbm).__name__}. {remedy}")
     check_is_fitted(rbm)
     if one_scale_for and cast(ArrayRBM, rbm)._has_scales:
         raise ValueError(

@@ -33,10 +33,8 @@ def _source_axes(filters: np.ndarray, n_sources: int | None, n_expected: int) ->
     """Merge filters (n_filters, rank) of white rows into orthonormal axes (n_sources, rank)."""
     most = min(filters.shape)
     if not most:
-        raise ValueError(
-            "No hidden unit's output varies over X, so there are no sources. Pass rows like those "
-            "that the model was fitted to."
-        )
+        problem = "No hidden unit's output varies over X, so there are no sources."
+        raise ValueError(f"{problem} Pass rows like those that the model was fitted to.")
     if n_sources is not None and n_sources > most:
         raise ValueError(
             f"n_sources={n_sources}, but X varies in {filters.shape[1]} direction(s), and "

@@ -83,10 +83,8 @@ def _read_image(path: _Path) -> np.ndarray:
     try:
         from PIL import Image
     except ImportError as error:
-        raise ImportError(
-            "Reading image files needs Pillow. Run `pip install pillow`, or pass the images as "
-            "arrays."
-        ) from error
+        remedy = "Run `pip install pillow`, or pass the images as arrays."
+        raise ImportError(f"Reading image files needs Pillow. {remedy}") from error
     with Image.open(path) as image:
         # Other modes hold palette indices or inks; grey ones may have more than 8 bits.
         is_grey = image.mode in ("L", "F") or image.mode.startswith("I")
