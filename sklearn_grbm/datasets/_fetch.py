@@ -82,9 +82,7 @@ class _Archive:
                 f"{origin} is damaged, or is not {self.filename} ({error!r}). {remedy}"
             ) from error
 
-    def fetch(
-        self, data_home: Any, download_if_missing: bool, url: str | None, tries: _Tries
-    ) -> Bunch:
+    def fetch(self, home: Any, download_if_missing: bool, url: str | None, tries: _Tries) -> Bunch:
         n_retries, delay, timeout = tries
         check_value("download_if_missing", download_if_missing, BOOLEAN)
         check_value("n_retries", n_retries, (Number(0, kind=Integral),))
@@ -92,7 +90,7 @@ class _Archive:
         check_value("timeout", timeout, (POSITIVE,))
         if url is not None and not (isinstance(url, str) and "://" in url):
             raise ValueError(f"url must be an address such as 'https://...', or None; got {url!r}.")
-        path, url = Path(get_data_home(data_home), "sklearn_grbm", self.filename), url or self.url
+        path, url = Path(get_data_home(home), "sklearn_grbm", self.filename), url or self.url
         if path.exists():
             return self.read(path.read_bytes(), path, "Delete it, and fetch again.")
         by_hand = f"put a copy of the file at {path}"

@@ -25,11 +25,10 @@ _LANES = ir.VectorType(ir.FloatType(), LANES)
 
 
 class _VectorType(types.Type):
-    def __init__(self) -> None:
-        super().__init__("sklearn_grbm.Vector")
+    """numba finds a type's data model by its class."""
 
 
-_VECTOR = _VectorType()
+_VECTOR = _VectorType("sklearn_grbm.Vector")
 
 
 @register_model(_VectorType)
