@@ -45,7 +45,8 @@ class Profile:
 
     @cached_property
     def sample(self) -> np.ndarray:
-        return dense(self.rows[sample_positions(*self.rows.shape, self.weights)])
+        n_rows, n_columns = self.rows.shape
+        return dense(self.rows[sample_positions(n_rows, n_columns, self.weights)])
 
     @cached_property
     def two_valued(self) -> TwoValued:
