@@ -15,7 +15,6 @@ from .._data.rows import (
     Matrix,
     RowFunction,
     SparseFunction,
-    dense,
     finite_scores,
     has_sparse_form,
     map_rows,
@@ -30,7 +29,6 @@ from .._training.state import TrainingState
 from .._validation import check_parameters, draw_seed
 from . import inputs
 from .base import BaseRBM
-from .diagnostics import without_far_rows
 from .distribution import checksum
 from .parameters import ArrayParameters
 from .state import FitState
@@ -52,23 +50,9 @@ class ArrayRBM(ArrayParameters, BaseRBM):
         self._columns.check(rows)
         return rows
 
-    def _read_for_training(
-        self, X: Any, sample_weight: Any, is_new: bool, is_stream: bool
-    ) -> Matrix:
+    def _read_for_training(self, X: Any, weights: Any, is_new: bool, is_stream: bool) -> Matrix:
         min_rows = self._min_rows if is_new and not is_stream else 1
         return inputs.check_rows(self, X, reset=is_new, min_rows=min_rows)
-
-    def _write(self, rows: np.ndarray, X: Any = None, read: Matrix = None) -> np.ndarray:
-        """Observed cells come back as the user gave them, and not as the model read them."""
-        if read is not None:
-            np.copyto(rows, cells := dense(read), where=~np.isnan(cells))
-        return rows
-
-    def _without_far_values(
-        self, rows: Matrix, weights: np.ndarray | None, is_stream: bool
-    ) -> tuple[Matrix, np.ndarray | None]:
-        earlier = self._state.moments if is_stream else None
-        return without_far_rows(self, rows, weights, earlier, self._continuous_columns())
 
     def _read_cell(self, key: Hashable, value: Any) -> tuple[int, float]:
         position = position_of(key, inputs.column_names(self).tolist(), "given")
@@ -108,13 +92,12 @@ class ArrayRBM(ArrayParameters, BaseRBM):
         if self._has_scales:
             return super()._features(rows)
         if has_sparse_form(rows, clean := self._columns.clean):
-            return stacked((expit(logits) for _, logits in self._sparse_logits(rows, clean)), rows)
+            return stacked((expit(logits) for _, logits in self._logits(rows, clean)), rows)
         layer = self._backend().sigmoid_layer(self.components_, self.intercept_hidden_)
         return map_rows(lambda chunk: layer(clean(chunk)), rows)
 
-    def _sparse_logits(
-        self, rows: Matrix, clean: RowFunction
-    ) -> Iterator[tuple[Matrix, np.ndarray]]:
+    def _logits(self, rows: Matrix, clean: RowFunction) -> Iterator[tuple[Matrix, np.ndarray]]:
+        """Yield cleaned chunks of sparse rows, each with its hidden logits."""
         weights = np.ascontiguousarray(self.components_.T)
         for part in sparse_chunks(rows, clean):
             yield part, part @ weights + self.intercept_hidden_
@@ -123,7 +106,7 @@ class ArrayRBM(ArrayParameters, BaseRBM):
         clean = self._columns.clean_for_score
         if not (has_sparse_form(rows, clean) and (energy := self._sparse_energy())):
             return super()._free_energy(rows)
-        parts = (energy(part) - softplus_sum(x) for part, x in self._sparse_logits(rows, clean))
+        parts = (energy(part) - softplus_sum(x) for part, x in self._logits(rows, clean))
         return finite_scores(lambda: stacked(parts, rows, np.float64))
 
     def free_energy(self, X: ArrayLike) -> np.ndarray:

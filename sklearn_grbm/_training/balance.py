@@ -57,7 +57,7 @@ class _Tilts:
 
     def _annealer(self, rbm: RBM) -> Annealer:
         seed = next_seed(self._rng)
-        return self._data.annealer(self._plan.backend, rbm, N_MODES**2, seed, _N_ROWS)
+        return self._data.annealer(self._plan, rbm, N_MODES**2, seed, _N_ROWS)
 
     def _values(self, n_rows: int) -> np.ndarray:
         sample = self._data.rows.sample(n_rows, self._rng)
@@ -120,15 +120,12 @@ def _settled(
     start = replace(state, rbm=state.result, chains=chains, average=None)
     n_updates = math.ceil(min(_SETTLING_SHARE * n_updates, _MAX_SETTLING_UPDATES))
     rows = data.rows.sample(n_updates * plan.batch_size, np.random.default_rng(start.seed))
-    slower = replace(
-        plan,
-        learning_rate=_SETTLING_RATE * plan.learning_rate,
-        learning_rate_schedule="linear",
-        n_gibbs_steps=max(plan.n_gibbs_steps, _SETTLING_GIBBS_STEPS),
-        max_iter=math.ceil(n_updates / math.ceil(len(rows) / plan.batch_size)),
-        jumps=True,
-    )
-    return train(slower, Split(data, replace(data, rows=rows)), start, EpochObserver()).state
+    rate = _SETTLING_RATE * plan.learning_rate
+    n_steps = max(plan.n_gibbs_steps, _SETTLING_GIBBS_STEPS)
+    n_epochs = math.ceil(n_updates / math.ceil(len(rows) / plan.batch_size))
+    plan = replace(plan, max_iter=n_epochs, learning_rate=rate, learning_rate_schedule="linear")
+    plan = replace(plan, n_gibbs_steps=n_steps, jumps=True)
+    return train(plan, Split(data, replace(data, rows=rows)), start, EpochObserver()).state
 
 
 def balanced(plan: Plan, data: TrainingSet, run: Run, start: TrainingState) -> Run:
@@ -146,9 +143,8 @@ def balanced(plan: Plan, data: TrainingSet, run: Run, start: TrainingState) -> R
         budget = 2 * min(training, BUDGET / step_cost)
         if not plan.finishes_on_all_rows:
             budget = min(budget, max(training / 2, CHEAP_BUDGET / step_cost))
-        if max(budget, CHEAP_BUDGET / step_cost) < 2 * _FIRST_EFFORT:
-            return run
-        if not any(probe_chains(tilts.annealer)):
+        is_affordable = max(budget, CHEAP_BUDGET / step_cost) >= 2 * _FIRST_EFFORT
+        if not (is_affordable and any(probe_chains(tilts.annealer))):
             return run
         particles, in_data = tilts.anneal(), tilts.annealer.summary.hidden_states
         if state.chains is not None:  # An exact gradient leaves nothing to mend, only to report.

@@ -71,10 +71,8 @@ def _validation_split(plan: Plan, data: TrainingSet, seed: int) -> Split:
     rows = data.rows
     n_validation = min(math.ceil(plan.validation_fraction * len(rows)), _MAX_VALIDATION_ROWS)
     if n_validation >= len(rows):
-        raise ValueError(
-            f"early_stopping would hold out all {len(rows)} sample(s) of X. Give more rows, "
-            "or lower validation_fraction."
-        )
+        remedy = "Give more rows, or lower validation_fraction."
+        raise ValueError(f"early_stopping would hold out all {len(rows)} sample(s) of X. {remedy}")
     order = np.random.default_rng(seed).permutation(len(rows))
     if data.layer.n_normal and not rows.vary:
         # A row that holds most of a column's variance is trained on, or sigma would shrink.
@@ -90,7 +88,7 @@ def _validation_split(plan: Plan, data: TrainingSet, seed: int) -> Split:
 def _likeliest(plan: Plan, data: TrainingSet, runs: list[Run | str], rows: Rows, seed: int) -> Run:
     def safe_score(run: Run) -> float:
         sample = rows.sample(_N_COMPARISON_ROWS, np.random.default_rng(seed))
-        values, error = data.rough_scores(plan.backend, run.state.result, sample, seed, MAX_BETAS)
+        values, error = data.rough_scores(plan, run.state.result, sample, seed, MAX_BETAS)
         return values.mean() - error
 
     if not (finished := [run for run in runs if isinstance(run, Run)]):
