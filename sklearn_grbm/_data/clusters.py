@@ -22,7 +22,7 @@ def k_means(points: np.ndarray, n_clusters: int, rng: np.random.Generator) -> np
     """Return at most ``n_clusters`` centers of points (n_points, n_columns) of about unit scale."""
     if points.size <= 1:  # SciPy would take one number for a count of clusters.
         return points[:1]
-    points, seed = points.astype(np.float32), next_seed(rng)
+    points, seed = points.astype(np.float64), next_seed(rng)
     start, _ = kmeans_plusplus(points, min(n_clusters, len(points)), random_state=seed)
     return kmeans(points, start, thresh=_MIN_PROGRESS)[0]
 

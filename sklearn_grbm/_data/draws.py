@@ -8,8 +8,7 @@ import numpy as np
 class Stream(IntEnum):
     """Use as ``default_rng([seed, stream, ...])``. A new order would change seeded results."""
 
-    FORWARD_AIS = 0
-    REVERSE_AIS = auto()
+    ONE_BASE = 1
     LOWER_BOUND = auto()
     PILOT_CHAINS = auto()
     GIBBS = auto()

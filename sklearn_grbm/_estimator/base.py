@@ -238,6 +238,7 @@ class BaseRBM(Parameters, Transformer, ABC):
             state.summary = old.summary.updated(*arguments)
         else:
             state.summary = DataSummary.of(*arguments, N_SUMMARY_STATES)
+        state.n_training_steps = run.state.n_updates * plan.batch_size * (1 + plan.n_gibbs_steps)
         new._set_rbm(rbm)
         state.checksum = checksum(new._model_arrays())
         state.max_useful_log_z = diagnostics.max_useful_log_z(rbm, data, old.seed, plan.is_stream)

@@ -13,7 +13,6 @@ from .._data.rows import (
     MIN_SAMPLED_ROWS,
     N_SAMPLED_ROWS,
     Matrix,
-    Rows,
     chunks,
     dense,
     sample_positions,
@@ -134,14 +133,6 @@ def max_useful_log_z(rbm: RBM, data: TrainingSet, seed: int, streaming: bool) ->
     margin = _MARGIN + (_MARGIN_PER_COLUMN + 1 / data.rows.n_effective) * n_visible
     margin += N_STDERRS * gain.std() / np.sqrt(len(gain))
     return float(gain.mean() + independent_log_z + margin)
-
-
-def break_even_log_z(annealer: Annealer) -> float:
-    """Return ``max_useful_log_z`` for a model without data, on rows drawn from its summary."""
-    rbm, rng = annealer.rbm, np.random.default_rng(annealer.seed)
-    drawn = rbm.visible.draw(rbm.visible_mean(1.0 * annealer.summary.hidden_states), rng)
-    data = TrainingSet(Rows(drawn, np.arange(len(drawn))), drawn.mean(axis=0), rbm.visible)
-    return max_useful_log_z(rbm, data, annealer.seed, streaming=False)
 
 
 def warn_if_useless(log_z: float, max_useful_log_z: float) -> None:

@@ -24,7 +24,7 @@ from .._model.rbm import RBM
 from .._training.plan import chosen_partition
 from .._validation import check_value
 from .._warnings import LikelihoodWarning, warn
-from .diagnostics import break_even_log_z, warn_if_unbalanced, warn_if_useless
+from .diagnostics import warn_if_unbalanced, warn_if_useless
 from .limits import check_enumerable, check_fits_memory
 from .parameters import Parameters
 from .state import FitState
@@ -160,9 +160,10 @@ class Distribution:
 
     def _tolerance(self) -> Tolerance:
         requested = None if self.params.ais_tol == "auto" else float(self.params.ais_tol)
-        if self._describes_data and np.isfinite(self.state.max_useful_log_z):
-            return Tolerance(requested, self.state.max_useful_log_z, knows_data=True)
-        return Tolerance(requested, break_even_log_z(self.annealer), knows_data=False)
+        if not self._describes_data:
+            return Tolerance(requested, np.inf, 0)
+        cost = self.annealer.cost(1, self.state.n_training_steps)
+        return Tolerance(requested, self.state.max_useful_log_z, cost)
 
     def _enumerates(self, partition: str, n_hidden: int) -> bool:
         chosen = chosen_partition(self.rbm.visible, n_hidden) if partition == "auto" else partition
@@ -183,9 +184,9 @@ class Distribution:
 
     def _annealed(self) -> _LogZ:
         tolerance, n_chains = self._tolerance(), self.annealer.n_chains
-        budget = Budget(n_chains, tolerance=tolerance)
+        budget = Budget(n_chains, tolerance=tolerance, is_for_log_z=True)
         if self.params.ais_steps != "auto":
-            budget = Budget(n_chains, int(self.params.ais_steps), is_even=True)
+            budget = Budget(n_chains, int(self.params.ais_steps), is_for_log_z=True)
         particles = anneal(self.annealer, budget, np.random.default_rng([self.seed, Stream.LOG_Z]))
         return self._summarized(particles, tolerance.at(particles.estimate.value))
 
@@ -201,7 +202,8 @@ class Distribution:
         n_betas = None if n_steps == "auto" else int(n_steps)
         result = self.cached(lambda: one_base_log_z(self.annealer, n_betas), n_chains, n_steps)
         remedy = "This estimate is from one base distribution: raise ais_steps, or use method=None."
-        _warn_if_in_doubt("log Z", result.doubt, self._tolerance().at(result.forward.value), remedy)
+        doubt = max(result.forward.stderr, result.reverse.stderr, result.gap)
+        _warn_if_in_doubt("log Z", doubt, self._tolerance().at(result.forward.value), remedy)
         return result.forward if method == "ais" else result.reverse
 
 

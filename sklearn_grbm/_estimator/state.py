@@ -27,6 +27,8 @@ class FitState:
     """Of the model as training left it, to detect a user's edits."""
     max_useful_log_z: float = math.inf
     """The log Z above which the RBM fits its training rows worse than independent columns do."""
+    n_training_steps: int = 0
+    """The time that training has taken, as steps of one Markov chain."""
     n_gibbs_calls: int = 0
 
     # The columns. Each estimator uses some of these.

@@ -1,10 +1,9 @@
 """Annealed importance sampling (Neal 2001), forward and in reverse (Burda et al. 2015).
 
-Forward AIS anneals from the base distribution to the model. It errs low on log Z, which flatters
-the model. Reverse AIS starts at the data's hidden states, anneals back, and errs high.
+Forward chains anneal from a base distribution to the model, and err low on log Z, which flatters
+the model. Reverse chains start at states like the data's, anneal back, and err high.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
@@ -15,7 +14,7 @@ from numpy.random import Generator
 from scipy.special import expit, logit
 
 from .._backends import Backend, serial_blas
-from .._data.draws import Stream, next_seed
+from .._data.draws import next_seed
 from .._data.rows import N_SAMPLED_ROWS, WORKSPACE_SIZE, Rows
 from .._model.device import DeviceRBM
 from .._model.rbm import RBM
@@ -24,6 +23,8 @@ from .collapsed import MAX_COUPLED_IN_ANNEALING, collapsed_chains
 
 N_SUMMARY_STATES = 1024
 """Enough hidden states to show a cluster that holds one row in 200, and a share to 0.015."""
+N_SHORT_CHAINS = 128
+"""Those of a quick look at a model. They give a share to 0.04."""
 
 
 @dataclass(frozen=True)
@@ -64,26 +65,19 @@ class DataSummary:
         return type(self)(data_mean, hidden_mean, states, n_rows)
 
 
-CHAINS_PER_BLOCK = 128
-"""The unit of parallel work: one block holds the default 100 chains."""
+_CHAINS_PER_BLOCK = 256  # The unit of parallel work. It holds the default 100 chains each way.
 _REFRESH_INTERVAL = 256  # Steps after which the chains' running float32 sums are recomputed.
 _EVEN_SHARE = 0.2  # Of a new schedule is spaced evenly, in case the last run missed a hard spot.
 _MIN_BASE_RATE = 1e-4  # The base distribution must cover units that the data never turn on.
-_BURN_IN_SHARE, _MIN_BURN_IN = 0.25, 32  # Steps at beta = 1 before reverse AIS, by its length.
 # What a chain's step costs besides its products: random numbers and exp, and calls from Python.
 _COST_PER_UNIT, _COST_PER_CHAIN = 150, 1e4
 
-MAX_N_BETAS = 16384
-"""The longest schedule that is chosen automatically."""
-RELATIVE_ROUNDING = 1e-6
-"""The error that float32 arithmetic leaves in a log weight."""
-
 
 class AnnealedChains(NamedTuple):
-    """Chains at the end of their annealing."""
+    """Chains that have annealed, in either direction."""
 
     log_weights: ndarray
-    """Of shape (n_chains,). Going forward, each weight is an unbiased estimate of Z."""
+    """Of shape (n_chains,). A forward weight estimates Z, and a reverse one's inverse 1 / Z."""
     step_std: ndarray
     """Each step's standard deviation of the chains' log-ratios (n_betas - 1,), by rising beta."""
     hidden: ndarray
@@ -129,72 +123,61 @@ class Annealer:
         base = BaseDistribution(*map(upload, base))
         return collapsed_chains(model, base, upload(hidden), MAX_COUPLED_IN_ANNEALING)
 
+    def after(self, hidden: ndarray, n_steps: int, rng: Generator) -> ndarray:
+        """Return the boolean states that chains from ``hidden`` reach in so many steps."""
+        blocks = np.split(hidden, range(N_SUMMARY_STATES, len(hidden), N_SUMMARY_STATES))
+        chains = (self.burn_in(block, n_steps, rng) for block in blocks)
+        return np.vstack([self.backend.to_numpy(each.hidden) > 0 for each in chains])
+
     def burn_in(self, hidden: ndarray, n_steps: int, rng: Generator) -> Chains:
         """Start chains at the states ``hidden`` (n_chains, n_hidden), and run them at beta = 1."""
         chains = self._start_chains(hidden, self.data_base())
         chains.run(n_steps, rng)
         return chains
 
-    def _anneal(self, chains: Chains, betas: ndarray, rng: Generator) -> tuple[ndarray, ndarray]:
-        """Move the chains along ``betas``; return their log weights, and each step's spread."""
-        backend, n_chains = self.backend, len(chains.hidden)
-        random = backend.random_stream(next_seed(rng))
-        ones = backend.zeros(n_chains) + 1
-        beta = ones * float(betas[0])
-        log_weights, step_std = np.zeros(n_chains), np.empty(len(betas) - 1)
-        for first in range(0, len(step_std), _REFRESH_INTERVAL):
-            steps = range(first, min(first + _REFRESH_INTERVAL, len(step_std)))
-            log_ratios = backend.zeros(len(steps), n_chains)
+    @serial_blas()
+    def _run_block(
+        self, betas: ndarray, base: BaseDistribution, starts: ndarray, back: ndarray, seed: int
+    ) -> AnnealedChains:
+        backend, n_steps = self.backend, len(betas) - 1
+        chains, random = self._start_chains(starts, base), backend.random_stream(seed)
+        log_weights, step_std = np.zeros(len(back)), np.zeros(n_steps)
+        for first in range(0, n_steps, _REFRESH_INTERVAL):
+            steps = np.arange(first, min(first + _REFRESH_INTERVAL, n_steps) + 1)[:, None]
+            path = backend.from_numpy(betas[np.where(back, n_steps - steps, steps)])
+            log_ratios = backend.zeros(len(path) - 1, len(back))
             chains.refresh()
-            for step in steps:
-                previous, beta = beta, ones * float(betas[step + 1])
-                log_ratios[step - first] = chains.log_ratio(previous, beta)
-                chains.move(beta, random)
+            for step in range(len(log_ratios)):
+                if first + step:  # With no move at either end, the two directions mirror each other.
+                    chains.move(path[step], random)
+                log_ratios[step] = chains.log_ratio(path[step], path[step + 1])
             on_host = backend.to_numpy(log_ratios).astype(np.float64)
             log_weights += on_host.sum(axis=0)
-            step_std[steps] = on_host.std(axis=1)
-        return log_weights, step_std
+            step_std[steps[:-1, 0]] = on_host[:, ~back].std(axis=1) if not back.all() else 0
+        log_weights = np.where(back, -log_weights, log_weights) + self._base_log_z(base)
+        hidden = np.where(back[:, None], starts, backend.to_numpy(chains.hidden) > 0)
+        return AnnealedChains(log_weights, step_std, hidden)
 
-    @serial_blas()
-    def _run_forward(self, betas: ndarray, base: BaseDistribution, block: slice) -> AnnealedChains:
-        rng = np.random.default_rng([self.seed, Stream.FORWARD_AIS, len(betas), block.start])
-        shape = block.stop - block.start, self.rbm.n_hidden
-        chains = self._start_chains(rng.random(shape) < expit(base.hidden_bias), base)
-        log_weights, step_std = self._anneal(chains, betas, rng)
-        hidden = self.backend.to_numpy(chains.hidden) > 0
-        return AnnealedChains(log_weights + self._base_log_z(base), step_std, hidden)
-
-    @serial_blas()
-    def _run_reverse(self, betas: ndarray, base: BaseDistribution, block: slice) -> AnnealedChains:
-        rng = np.random.default_rng([self.seed, Stream.REVERSE_AIS, len(betas), block.start])
-        starts = self.summary.hidden_states.take(range(block.start, block.stop), 0, mode="wrap")
-        chains = self.burn_in(starts, max(int(_BURN_IN_SHARE * len(betas)), _MIN_BURN_IN), rng)
-        hidden = self.backend.to_numpy(chains.hidden) > 0
-        log_weights, step_std = self._anneal(chains, betas[::-1], rng)
-        return AnnealedChains(log_weights - self._base_log_z(base), step_std[::-1], hidden)
-
-    def _in_blocks(
-        self, run_block: Callable[..., AnnealedChains], betas: ndarray, base: BaseDistribution
+    def run(
+        self, betas: ndarray, bases: BaseDistribution, origins: ndarray, ends: ndarray, seed: int
     ) -> AnnealedChains:
-        """Share the chains among workers. Each block has a random stream of its own."""
-        jobs, is_shared = [], base.hidden_bias.ndim == 1
-        size = CHAINS_PER_BLOCK
+        """Anneal each chain between the model and the base that ``origins`` (n_chains,) names.
+
+        The last chains go in reverse, from the states ``ends`` (n_reverse, n_hidden). The others go
+        forward. Each block of chains has a random stream of its own.
+        """
+        rng, size, jobs = np.random.default_rng(seed), _CHAINS_PER_BLOCK, []
+        chances = expit(bases.hidden_bias)[origins[: len(origins) - len(ends)]]
+        starts = np.vstack([rng.random(chances.shape) < chances, ends])
+        back = np.arange(len(origins)) >= len(chances)
         if not self.backend.is_host:  # A GPU takes all its chains at once, if they fit.
             size = max(WORKSPACE_SIZE // (sum(self.rbm.weights.shape) + _REFRESH_INTERVAL), size)
-        for first in range(0, self.n_chains, size):
-            block = slice(first, min(first + size, self.n_chains))
-            own_base = base if is_shared else BaseDistribution(*(bias[block] for bias in base))
-            jobs.append(delayed(run_block)(betas, own_base, block))
+        for block in np.array_split(np.arange(len(origins)), -(-len(origins) // size)):
+            own = origins[block] if origins[block].any() else 0
+            arguments = BaseDistribution(*(bias[own] for bias in bases)), starts[block], back[block]
+            jobs.append(delayed(self._run_block)(betas, *arguments, next_seed(rng)))
         log_weights, step_stds, hidden = zip(*Parallel(self.n_jobs)(jobs), strict=True)
         return AnnealedChains(np.hstack(log_weights), np.mean(step_stds, 0), np.vstack(hidden))
-
-    def forward(self, betas: ndarray, base: BaseDistribution) -> AnnealedChains:
-        """Anneal over the rising schedule ``betas``, from one base or from one for each chain."""
-        return self._in_blocks(self._run_forward, betas, base)
-
-    def reverse(self, betas: ndarray) -> AnnealedChains:
-        """Anneal from the data's states back to ``data_base``. Each weight estimates 1 / Z."""
-        return self._in_blocks(self._run_reverse, betas, self.data_base())
 
     def cost(self, n_chains: int, n_steps: float) -> float:
         """Return the time of so many steps, in multiplications: 3e10 take about a second."""

@@ -38,10 +38,9 @@ class Chains(ABC):
 
     def _bias_term(self, hidden_bias: Array) -> Array:
         """Return each chain's ``h.(hidden_bias - the base's hidden bias)``."""
-        change = hidden_bias - self.base.hidden_bias
-        if change.ndim == 1:
-            return self.hidden @ change
-        return self.backend.row_dots(self.hidden, change)
+        if (own := self.base.hidden_bias).ndim == 1:
+            return self.hidden @ (hidden_bias - own)
+        return self.hidden @ hidden_bias - self.backend.row_dots(self.hidden, own)
 
     @abstractmethod
     def refresh(self) -> None:

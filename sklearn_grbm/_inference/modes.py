@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.random import Generator
+from scipy.linalg import block_diag
 from scipy.special import entr, expit
 
 from .._backends import Backend
@@ -11,7 +12,7 @@ from .._data.clusters import membership
 from .._data.draws import Stream
 from .._data.rows import WORKSPACE_SIZE
 from .._model.rbm import RBM
-from .annealer import Annealer, DataSummary, base_with_means
+from .annealer import N_SHORT_CHAINS, N_SUMMARY_STATES, Annealer, DataSummary, base_with_means
 from .chains import BaseDistribution
 
 _N_ALIGNMENT_STEPS = 4
@@ -125,15 +126,14 @@ def summary_from_chains(
     if outdated is not None and outdated.hidden_states.shape[1] == rbm.n_hidden:
         replaced = rng.permutation(len(starts))[::2]
         starts[replaced] = rng.choice(outdated.hidden_states, len(replaced))
-    chains = Annealer(backend, rbm, blank, len(starts), seed).burn_in(starts, _N_PILOT_STEPS, rng)
-    states = rng.permutation(backend.to_numpy(chains.hidden) > 0)
+    annealer = Annealer(backend, rbm, blank, len(starts), seed)
+    states = rng.permutation(annealer.after(starts, _N_PILOT_STEPS, rng))
     mean = rbm.visible_mean(states.astype(np.float64))
     hidden_mean = expit(rbm.hidden_logits(rbm.visible.draw(mean, rng))).mean(axis=0)
     return DataSummary(mean.mean(axis=0), hidden_mean, states, 0)
 
 
-_MAX_CLUSTERS = 128  # Each then has 8 of the summary's states, on average.
-_MAX_OPTIMA = 32
+_MAX_CLUSTERS, _MAX_OPTIMA = 32, 16
 _PRIOR_COUNT = 0.25  # Rows at the data's mean that join each cluster, to widen a small one.
 _OPTIMUM_COUNT = 8  # An optimum counts as a cluster of this many rows.
 
@@ -143,33 +143,31 @@ class Strata(NamedTuple):
 
     base: BaseDistribution
     """With a row of biases for each stratum."""
-    share: np.ndarray
-    """Each local stratum's share (n_strata - 1,) of the data, with a little for each optimum."""
+    states: np.ndarray
+    """The boolean hidden states (n_states, n_hidden) of rows, and then of the optima."""
+    members: np.ndarray
+    """How much each state counts in each local stratum, of shape (n_strata - 1, n_states)."""
     lower_bound: float
     """The mean-field bound on log Z, which the search for optima gives."""
 
 
 def find_strata(annealer: Annealer, max_search_batches: int) -> Strata:
-    """Find about as many strata as ``annealer`` has chains, up to a limit."""
+    """Cluster the summary's states, and search for optima."""
     rbm, summary = annealer.rbm, annealer.summary
-    n_clusters = min(annealer.n_chains, _MAX_CLUSTERS)
-    optima = heaviest_optima(annealer, min(_MAX_OPTIMA, n_clusters // 2), max_search_batches)
-    at_optima = optima.hidden_mean
-
-    n_states = max(2 * WORKSPACE_SIZE // max(rbm.weights.shape), _MAX_CLUSTERS)
-    # A mean-field round trip takes most of the noise out of the drawn states.
-    visible = rbm.visible_mean(summary.hidden_states[:n_states].astype(np.float64))
-    hidden = expit(rbm.hidden_logits(visible))
     rng = np.random.default_rng([annealer.seed, Stream.CLUSTERS])
-    members = membership(hidden, n_clusters, rng)
-    counts = np.append(members.sum(axis=1), np.full(len(at_optima), _OPTIMUM_COUNT))
+    optima = heaviest_optima(annealer, _MAX_OPTIMA, max_search_batches)
+    n_states = np.clip(2 * WORKSPACE_SIZE // max(rbm.weights.shape), N_SHORT_CHAINS, N_SUMMARY_STATES)
+    states, at_optima = summary.hidden_states[:n_states], optima.hidden_mean
+    visible = rbm.visible_mean(np.vstack([states, at_optima]))
+    # A mean-field round trip takes most of the noise out of the drawn states.
+    hidden = expit(rbm.hidden_logits(visible))
+    clusters = membership(hidden[: len(states)], _MAX_CLUSTERS, rng)
+    members = block_diag(clusters, _OPTIMUM_COUNT * np.eye(len(at_optima)))
 
-    def means(of_states: np.ndarray, of_optima: np.ndarray, overall: np.ndarray) -> np.ndarray:
-        sums = np.vstack([members @ of_states, _OPTIMUM_COUNT * of_optima])
-        widened = (sums + _PRIOR_COUNT * overall) / (counts[:, None] + _PRIOR_COUNT)
-        return np.vstack([overall, widened])
+    def means(of_states: np.ndarray, overall: np.ndarray) -> np.ndarray:
+        sums, counts = members @ of_states, members.sum(axis=1, keepdims=True)
+        return np.vstack([overall, (sums + _PRIOR_COUNT * overall) / (counts + _PRIOR_COUNT)])
 
-    visible_means = means(visible, rbm.visible_mean(at_optima), summary.visible_mean)
-    hidden_means = means(hidden, at_optima, summary.hidden_mean)
-    base = base_with_means(rbm, visible_means, hidden_means)
-    return Strata(base, counts / counts.sum(), float(optima.bounds[0]))
+    both = means(visible, summary.visible_mean), means(hidden, summary.hidden_mean)
+    states = np.vstack([states, at_optima > 0.5])
+    return Strata(base_with_means(rbm, *both), states, members, float(optima.bounds[0]))

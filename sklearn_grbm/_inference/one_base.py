@@ -3,111 +3,74 @@
 It misses modes that lie behind a phase transition, so ``score`` anneals from many bases instead.
 """
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy import ndarray
-from scipy.special import logsumexp
 
-from .annealer import (
-    CHAINS_PER_BLOCK,
-    MAX_N_BETAS,
-    RELATIVE_ROUNDING,
-    AnnealedChains,
-    Annealer,
-    refined_schedule,
-)
+from .._backends import serial_blas
+from .._data.draws import Stream, next_seed
+from .anneal import BUDGET, CHEAP_BUDGET, MAX_N_BETAS
+from .annealer import N_SHORT_CHAINS, AnnealedChains, Annealer, refined_schedule
+from .chains import BaseDistribution
 from .exact import enumeration, enumeration_cost
 from .modes import mean_field_bound
 from .particles import N_STDERRS, LogPartition
-
-# Costs are in multiplications.
-_BUDGET = 1e12  # For the longest run in each direction: about half a minute.
-_REFINEMENT_BUDGET = 2e10  # For a run that only lowers the error of an estimate not in doubt.
-_STEP_OVERHEAD = 2e6  # What a step costs besides its matrix products.
+from .stratified import joined, n_burn_in_steps
 
 _FIRST_N_BETAS, _GROWTH = 64, 4  # The shorter runs cost a third of the last.
-_TARGET_STDERR = 0.025  # In nats: well below the differences that a search must resolve.
-_MIN_ESS_SHARE = 0.25  # With fewer effective chains, the standard error itself is unreliable.
+_TARGET_STDERR = 0.025  # In nats.
 
 
-@dataclass(frozen=True)
-class OneBaseResult:
-    """The estimates from the last schedule."""
-
+class OneBaseResult(NamedTuple):
     forward: LogPartition
     reverse: LogPartition
-    lower_bound: float
-    """The mean-field bound on log Z."""
-
-    @property
-    def doubt(self) -> float:
-        """How far either estimate may be off, in nats, going by their errors and the gaps."""
-        forward, reverse = self.forward, self.reverse
-        lowest, highest = sorted([forward.value, reverse.value])
-        gap = max(highest, self.lower_bound) - lowest
-        return max(forward.stderr, reverse.stderr, gap - self.noise)
-
-    @property
-    def noise(self) -> float:
-        """The gap between the two estimates that chance can explain."""
-        return N_STDERRS * float(np.hypot(self.forward.stderr, self.reverse.stderr))
-
-    def is_consistent(self, n_chains: int) -> bool:
-        forward, reverse = self.forward, self.reverse
-        gap = max(abs(forward.value - reverse.value), self.lower_bound - forward.value)
-        return gap <= self.noise and min(forward.ess, reverse.ess) >= _MIN_ESS_SHARE * n_chains
+    gap: float
+    """How far the two, and the mean-field bound, are apart beyond what chance can explain."""
 
 
-def _step_cost(annealer: Annealer) -> float:
-    return annealer.n_chains * annealer.rbm.weights.size + _STEP_OVERHEAD
+@serial_blas()
+def _both_ways(annealer: Annealer, betas: ndarray) -> tuple[AnnealedChains, ndarray]:
+    """Return ``n_chains`` forward chains and as many reverse ones, and a mask of those."""
+    rng, n = np.random.default_rng([annealer.seed, Stream.ONE_BASE, len(betas)]), annealer.n_chains
+    starts = annealer.summary.hidden_states.take(range(n), 0, mode="wrap")
+    ends = annealer.after(starts, n_burn_in_steps(len(betas)), rng)
+    base = BaseDistribution(*np.atleast_2d(*annealer.data_base()))
+    chains = annealer.run(betas, base, np.zeros(2 * n, int), ends, next_seed(rng))
+    return chains, np.arange(2 * n) >= n
 
 
-def _estimate(chains: AnnealedChains, method: str) -> LogPartition:
-    """The mean weight estimates Z going forward, and its inverse in reverse."""
-    n_chains = len(chains.log_weights)
-    log_mean = float(logsumexp(chains.log_weights) - np.log(n_chains))
-    relative = np.exp(chains.log_weights - log_mean)
-    stderr = np.hypot(relative.std(ddof=1) / np.sqrt(n_chains), RELATIVE_ROUNDING * log_mean)
-    value = log_mean if method == "ais" else -log_mean
-    return LogPartition(value, float(stderr), float(n_chains / np.mean(relative**2)), method)
-
-
-def _both_ways(annealer: Annealer, betas: ndarray, bound: float) -> tuple[OneBaseResult, ndarray]:
-    """Return the two estimates, and the larger of the two runs' ``step_std``."""
-    forward, reverse = annealer.forward(betas, annealer.data_base()), annealer.reverse(betas)
-    estimates = _estimate(forward, "ais"), _estimate(reverse, "reverse_ais")
-    return OneBaseResult(*estimates, bound), np.maximum(forward.step_std, reverse.step_std)
+def _one_way(log_weights: ndarray) -> LogPartition:
+    none = np.zeros(len(log_weights), int)
+    return joined(log_weights, none > 0, none)[1]
 
 
 def one_base_log_z(annealer: Annealer, n_betas: int | None) -> OneBaseResult:
     """Run AIS both ways on an even schedule or, given None, on ever longer ones till they agree."""
-    # The search for a bound costs under half of the first run.
-    bound = mean_field_bound(annealer, n_starts=CHAINS_PER_BLOCK, n_steps=16)
+    bound = mean_field_bound(annealer, n_starts=N_SHORT_CHAINS, n_steps=16)
     betas = np.linspace(0, 1, n_betas or _FIRST_N_BETAS)
     while True:
-        result, step_std = _both_ways(annealer, betas, bound)
-        is_consistent = result.is_consistent(annealer.n_chains)
-        longer, budget = len(betas) * _GROWTH, _REFINEMENT_BUDGET if is_consistent else _BUDGET
-        converged = is_consistent and result.forward.stderr <= _TARGET_STDERR
-        if n_betas or converged or longer > MAX_N_BETAS or longer * _step_cost(annealer) > budget:
-            return result
-        betas = refined_schedule(betas, step_std, longer)
+        chains, back = _both_ways(annealer, betas)
+        forward, inverse = _one_way(chains.log_weights[~back]), _one_way(-chains.log_weights[back])
+        reverse = inverse._replace(value=-inverse.value, method="reverse_ais")
+        gap = max(forward.value, reverse.value, bound) - min(forward.value, reverse.value)
+        gap -= N_STDERRS * np.hypot(forward.stderr, reverse.stderr)
+        stderr, longer = max(forward.stderr, reverse.stderr), len(betas) * _GROWTH
+        budget = N_STDERRS * BUDGET if max(gap, stderr - _GROWTH * _TARGET_STDERR) > 0 else CHEAP_BUDGET
+        is_done = (gap <= 0 and stderr <= _TARGET_STDERR) or longer > MAX_N_BETAS
+        if n_betas or is_done or annealer.cost(annealer.n_chains, longer) > budget:
+            return OneBaseResult(forward, reverse, gap)
+        betas = refined_schedule(betas, chains.step_std, longer)
 
 
 def rough_log_z(annealer: Annealer, n_betas: int) -> tuple[float, float]:
-    """Return log Z and its error, at the cost of one short AIS run each way, to compare models.
-
-    The two directions are biased in opposite ways, so it takes their midpoint, but never less than
-    the forward figure or the lower bound. The error combines their noise with their gap.
-    """
+    """Return log Z and its error, at the cost of one short AIS run each way, to compare models."""
     rbm = annealer.rbm
     # Enumerate where that is within a few times the cost of AIS, as it has no error.
-    if enumeration_cost(rbm.visible, rbm.n_hidden) <= n_betas * _step_cost(annealer) / 2:
+    if enumeration_cost(rbm.visible, rbm.n_hidden) <= annealer.cost(annealer.n_chains, n_betas):
         return enumeration(rbm).log_total(), 0.0
-    bound = mean_field_bound(annealer, n_starts=64, n_steps=10)
-    result, _ = _both_ways(annealer, np.linspace(0, 1, n_betas), bound)
-    forward, reverse = result.forward, result.reverse
-    middle = (forward.value + max(forward.value, reverse.value)) / 2
-    stderr = np.hypot(forward.stderr, reverse.stderr)
-    return max(middle, bound), float(np.hypot(stderr, middle - forward.value)) / 2
+    chains, back = _both_ways(annealer, np.linspace(0, 1, n_betas))
+    both = joined(chains.log_weights, back, 0 * back)[1]
+    # Forward chains alone show a mode that is heavier than the data's share of it.
+    found = max(_one_way(chains.log_weights[~back]).value, mean_field_bound(annealer, 64, 10))
+    return max(both.value, found), both.stderr

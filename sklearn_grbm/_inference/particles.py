@@ -5,12 +5,13 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy import ndarray
 from scipy.optimize import minimize
-from scipy.special import logsumexp, softmax
+from scipy.special import expit, logsumexp, softmax
 
 from .._data.draws import effective_size
 
 N_STDERRS = 3
 """A difference of more standard errors than this is not chance."""
+_FEW_CHAINS = 1e-4  # So many reverse chains stand for none, which gives the forward estimate.
 
 
 class LogPartition(NamedTuple):
@@ -73,6 +74,31 @@ def merged(samples: list[Particles], efforts: ndarray) -> Particles:
     pairs = zip(samples, np.log(efforts / efforts.sum()), strict=True)
     log_weights = np.hstack([each.log_weights + log_share for each, log_share in pairs])
     return Particles(np.vstack([each.hidden for each in samples]), log_weights)
+
+
+def bennett(log_weights: ndarray, back: ndarray, groups: ndarray) -> tuple[ndarray, ndarray]:
+    """Join forward and reverse chains by the acceptance ratio of Bennett (1976).
+
+    Each group of chains has a Z of its own, and at least one forward chain; ``back`` marks the
+    reverse ones. Return log weights (n_chains,) that sum to Z within each group, and the variance
+    (n_groups,) of each log Z. No chain can outweigh one reverse chain's share of its group.
+    """
+    n_forward = np.bincount(groups, ~back)
+    n_reverse = np.bincount(groups, back) + _FEW_CHAINS
+    logits, signs = log_weights + np.log(n_reverse / n_forward)[groups], np.where(back, -1, 1)
+    width = np.ptp(logits) - 2 * np.log(_FEW_CHAINS / len(groups))
+    log_z = np.full(len(n_forward), (logits.max() + logits.min()) / 2)
+    # expit(logit - log Z) is the chance that a chain with this weight is a reverse one. Bisection
+    # finds the log Z at which as many forward chains look like reverse ones as the other way round.
+    while (width := width / 2) > _FEW_CHAINS:
+        excess = np.bincount(groups, signs * expit(signs * (logits - log_z[groups])))
+        log_z += width * np.where(excess > _FEW_CHAINS, 1, -1)
+    logits = logits - log_z[groups]
+    overlap = np.bincount(groups, expit(logits) * expit(-logits)) + _FEW_CHAINS**2
+    variance = np.maximum(1 / overlap - 1 / n_forward - 1 / n_reverse, 0)
+    # That formula grows exponentially with a gap between the directions, but the error is half of it.
+    variance = (2 * np.arcsinh(np.sqrt(variance) / 2)) ** 2
+    return (log_z - np.log(n_reverse))[groups] - np.logaddexp(0, -logits), variance
 
 
 def fit_tilt(log_weights: ndarray, offsets: ndarray, strength: ndarray | float) -> ndarray:

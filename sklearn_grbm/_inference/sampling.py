@@ -7,20 +7,19 @@ from scipy.special import expit
 from .._data.clusters import N_MODES, k_means, nearest_center
 from .._data.draws import Stream, systematic_sample
 from .._data.rows import WORKSPACE_SIZE
-from .anneal import BUDGET, CHEAP_BUDGET, Budget, anneal
-from .annealer import CHAINS_PER_BLOCK, N_SUMMARY_STATES, Annealer
+from .anneal import BUDGET, CHEAP_BUDGET, STEPS_PER_BETA, Budget, anneal
+from .annealer import N_SHORT_CHAINS, N_SUMMARY_STATES, Annealer
 from .jumps import N_PROPOSAL_ROWS, Jumps
 from .particles import Particles, merged
 
 _MIN_CUT_BETAS = 1000  # A shorter schedule would bias a large model's shares.
-_CHAINS_PER_STATE = 2  # About half of the chains are effective ones.
 # Rounds of a few Gibbs steps and a jump separate the copies that resampling makes. If a fifth of
 # the jumps are accepted, 3% of the chains take none of them.
 _N_ROUNDS, _STEPS_PER_ROUND, _MIXING_SHARE = 16, 3, 0.2
-_MAX_JUMPING_CHAINS = 512  # They give a mode that lies far from the data its share to about 0.03.
-# Conditionals start from a second or two of annealing, and then from several states of each chain,
+_MAX_JUMPING_CHAINS = 256  # They give a mode that lies far from the data its share to about 0.03.
+# Conditionals start from up to a second of annealing, and then from several states of each chain,
 # so that some state lies near any row's evidence.
-_COVERING_STEPS_RANGE, _MAX_STATES_FACTOR = (5e4, 1e6), 8
+_COVERING_STEPS_RANGE, _MAX_STATES_FACTOR = (5e4, 1.5e5), 8
 
 
 def _mixed(
@@ -44,15 +43,16 @@ def draw_states(annealer: Annealer, n_betas: int, n_states: int, rng: Generator)
 
     Where jumps succeed, they give the data's modes their shares, so that a few chains are enough.
     """
-    n_chains, jumps = _CHAINS_PER_STATE * n_states, False
+    n_chains, jumps = n_states, False
     if n_chains > _MAX_JUMPING_CHAINS:
-        from_data = annealer.summary.hidden_states[:CHAINS_PER_BLOCK]
+        from_data = annealer.summary.hidden_states[:N_SHORT_CHAINS]
         jumps = _mixed(annealer, from_data, rng, jumps=True)[1] >= _MIXING_SHARE
         n_chains = _MAX_JUMPING_CHAINS if jumps else n_chains
     # Past the budget, the schedule is cut as well as the chains, down to a point.
-    affordable_share = min(BUDGET / annealer.cost(n_chains, n_betas), 1)
+    n_steps = BUDGET / annealer.cost(1, STEPS_PER_BETA)
+    affordable_share = min(n_steps / (n_chains * n_betas), 1)
     n_betas = max(int(n_betas * np.sqrt(affordable_share)), min(n_betas, _MIN_CUT_BETAS))
-    n_chains = max(min(n_chains, int(BUDGET / annealer.cost(1, n_betas))), CHAINS_PER_BLOCK)
+    n_chains = max(min(n_chains, int(n_steps / n_betas)), N_SHORT_CHAINS)
     particles = anneal(annealer, Budget(n_chains, n_betas), rng)
     chosen = rng.permutation(systematic_sample(particles.weights, n_states, rng.random()))
     blocks = np.split(chosen, range(N_SUMMARY_STATES, n_states, N_SUMMARY_STATES))
@@ -66,13 +66,12 @@ def covering_particles(annealer: Annealer) -> Particles:
     """
     rng = np.random.default_rng([annealer.seed, Stream.PARTICLES])
     n_steps = np.clip(CHEAP_BUDGET / annealer.cost(1, 1), *_COVERING_STEPS_RANGE)
-    samples = [anneal(annealer, Budget.covering(n_steps), rng)]
+    samples = [anneal(annealer, Budget.of_steps(n_steps), rng)]
     n_states = 2 * WORKSPACE_SIZE / (annealer.rbm.weights.size + 1)
     n_states = np.clip(n_states, N_SUMMARY_STATES, _MAX_STATES_FACTOR * N_SUMMARY_STATES)
-    chains = annealer.burn_in(samples[0].hidden, 0, rng)
-    while len(samples) * len(chains.hidden) < n_states:
-        chains.run(_STEPS_PER_ROUND, rng)  # Enough to redraw the units that define no mode.
-        samples.append(samples[0]._replace(hidden=annealer.backend.to_numpy(chains.hidden) > 0))
+    while len(samples) * len(hidden := samples[-1].hidden) < n_states:
+        # A round's steps are enough to redraw the units that define no mode.
+        samples.append(samples[0]._replace(hidden=annealer.after(hidden, _STEPS_PER_ROUND, rng)))
     hidden, log_weights, *_ = merged(samples, np.ones(len(samples)))
     order = np.argsort(nearest_center(hidden, k_means(hidden, N_MODES, rng)))
     return Particles(hidden[order], log_weights[order])

@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from .._data.clusters import N_MODES, k_means, nearest_center
-from .annealer import CHAINS_PER_BLOCK, Annealer
+from .annealer import N_SHORT_CHAINS, Annealer
 
 _N_STDERRS = 2
-_N_PROBE_STEPS = 64  # With one block of chains, as much work as 40 updates of training.
+_N_PROBE_STEPS = 64  # As much work as 40 updates of training.
 _STUCK_CORRELATION = 0.5  # Between a unit's first and last state: over five times its noise.
 _MIN_VARIANCE = 0.1  # In a unit that is nearly always off or on, a few chains could give that.
 _DRIFT = 0.3  # In a unit's mean over the chains: five times its noise.
@@ -19,9 +19,8 @@ def probe_chains(annealer: Annealer) -> tuple[bool, bool]:
 
     They stick if the model has separate modes, and drift if its mass is not where the data are.
     """
-    first = 1.0 * annealer.summary.hidden_states[:CHAINS_PER_BLOCK]
-    chains = annealer.burn_in(first, _N_PROBE_STEPS, np.random.default_rng(annealer.seed))
-    last = annealer.backend.to_numpy(chains.hidden)
+    first = 1.0 * annealer.summary.hidden_states[:N_SHORT_CHAINS]
+    last = 1.0 * annealer.after(first, _N_PROBE_STEPS, np.random.default_rng(annealer.seed))
     covariance = (first * last).mean(axis=0) - first.mean(axis=0) * last.mean(axis=0)
     variance = np.maximum((first.var(axis=0) + last.var(axis=0)) / 2, _MIN_VARIANCE)
     are_stuck = (covariance > _STUCK_CORRELATION * variance).any()

@@ -1,81 +1,81 @@
-"""AIS from many base distributions at once, so that no chain has to cross between modes.
+"""One run of AIS, from many base distributions at once and in both directions.
 
-Stratum c anneals n_c chains from its base q_c. A chain that ends at h has its weight multiplied by
-``r_c(h) / n_c``, where the *responsibilities* r_c(h) sum to 1 over the strata. The sum of all
-weights is then unbiased for Z, and the weighted states give each mode its true share.
+Chains do not cross between modes, so each *local* stratum c counts only its own soft *region*: the
+states h where its base q_c(h) is about the largest of all. A chain that ends at h has its weight
+multiplied by r_c(h), and the r_c(h) sum to 1. So the strata's masses sum to Z, whatever share the
+model gives each mode. A reverse chain starts at a state like the data's, and draws c from r_c(h).
 
-Any r is valid, but a good one lets each part of the model be counted by the chains that reach it.
-Each local stratum has a soft *region*: the states where q_c(h) is about the largest of all.
-Global chains tend to have the most even weights, so they count the regions that they are seen to
-reach. Local chains count the rest.
+The *global* stratum counts all states. Its weights are more even, but its estimate is right only if
+the model gives its modes about the data's shares. So it counts as far as the local ones confirm it.
 
 A ``Design`` is always made from an earlier run, as one made from its own chains would be biased.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self
+from typing import NamedTuple, Self
 
 import numpy as np
-from scipy.special import log_softmax, logsumexp
+from numpy import ndarray
+from scipy.special import log_softmax, softmax
 
-from .._data.draws import Stream, next_seed, systematic_sample
-from .annealer import RELATIVE_ROUNDING, AnnealedChains, Annealer, refined_schedule
-from .chains import BaseDistribution
-from .modes import Strata, find_strata
-from .particles import LogPartition, Particles
+from .._data.draws import effective_size, next_seed, systematic_sample
+from .annealer import AnnealedChains, Annealer, refined_schedule
+from .modes import Strata
+from .particles import LogPartition, Particles, bennett
 
-N_SCOUTING_BETAS = 64
-"""A schedule that is long enough to tell heavy modes from light ones."""
+BURN_IN_SHARE = 0.25
+"""The steps that a reverse chain first takes under the model, for each of its temperatures."""
 
-_SCOUTS_PER_STRATUM = 2
-# The next run's chains go by the regions' masses, by the last run's chains, and by the data's
-# shares. The last two guard against noise in the masses.
-_MASS_PART, _LAST_PART, _SHARE_PART = 0.5, 0.25, 0.25
-_GLOBAL_SHARE_RANGE = 0.2, 0.8  # Both kinds of chain are always needed, to check each other.
-
+_MIN_BURN_IN = 16
+_CHAINS_PER_STRATUM = 3  # A stratum gets a multiple of this: one chain shows no error.
+_RELATIVE_ROUNDING = 1e-6  # The error that float32 arithmetic leaves in a log weight.
+_GLOBAL_SHARE_RANGE = 0.2, 0.7  # Both kinds of chain are always needed, to check each other.
+_USUAL_BIAS = 0.07  # In nats: that of the global estimate for a model that has been balanced.
 # Regions that are too sharp only add noise, but ones that are too soft lose the mass of a mode. So
 # a design takes twice the sharpness that best tells the chains' origins from their ends.
 _SHARPNESSES, _SHARPNESS_SAFETY = 0.0125 * 2.0 ** np.arange(6), 2
 _STRAY_SHARE = 0.1  # Of chains may end anywhere, so that a few that do cannot soften all regions.
 
-# Global chains take over a region if they find half of the mass that local chains find there.
-# They lose it only on stronger evidence, as few local chains are then left to check them.
-_TAKEOVER_SHARE, _HANDBACK_SHARE = 1 / 2, 1 / 8
-# Local chains count every region if their error is below this share of the global chains' error.
-_CLEARLY_LESS = 0.5
-# Of Z, after leaving out a chain: float64 cannot resolve less.
-_MIN_REMAINDER = np.finfo(float).resolution
 
-
-@dataclass(frozen=True)
-class Design:
+class Design(NamedTuple):
     """How to share out and weigh the chains of a run."""
 
     strata: Strata
-    allocation: np.ndarray
-    """Each stratum's share (n_strata,) of the chains."""
-    global_part: np.ndarray
-    """The part (n_strata - 1,) of each local stratum's region that global chains count."""
-    sharpness: float
-    """A region fades out where log q_c(h) trails the largest by ``1 / sharpness`` nats."""
-    betas: np.ndarray
+    betas: ndarray
     """The schedule, from 0 to 1."""
+    global_share: float
+    allocation: ndarray
+    """Each local stratum's share (n_strata - 1,) of the other forward chains."""
+    mass: ndarray
+    """Its share of the model, as far as that is known. The reverse chains start by these."""
+    sharpness: float = 1.0
+    """A region fades out where log q_c(h) trails the largest by ``1 / sharpness`` nats."""
 
-    def covering(self) -> Self:
-        """Return this design with local chains that count part of every region, however light."""
-        allocation = (self.allocation + np.append(0, self.strata.share)) / 2
-        return replace(self, allocation=allocation, global_part=self.global_part / 2)
-
-    def log_regions(self, hidden: np.ndarray, prior: np.ndarray) -> np.ndarray:
-        """Return the log of how far each state lies in each region (n_states, n_strata - 1)."""
+    def log_regions(self, hidden: ndarray, prior: ndarray) -> ndarray:
+        """Return log r_c(h), of shape (n_states, n_strata - 1)."""
         bias = self.strata.base.hidden_bias[1:]
-        log_q = hidden @ bias.T - np.logaddexp(0, bias).sum(axis=1)
+        log_q = np.where(prior > 0, hidden @ bias.T - np.logaddexp(0, bias).sum(axis=1), -np.inf)
         # The square ends a region quickly. A long tail would reach into other modes, and the mass
         # that it claimed there would be lost, as its chains never get so far.
         fading = (self.sharpness * (log_q.max(axis=1, keepdims=True) - log_q)) ** 2
-        with np.errstate(divide="ignore"):  # A prior of 0 leaves the region to its neighbours.
-            return log_softmax(np.log(prior) - fading, axis=1)
+        return log_softmax(np.log(np.where(prior > 0, prior, 1)) - fading, axis=1)
+
+
+def n_burn_in_steps(n_betas: int) -> int:
+    return max(int(BURN_IN_SHARE * n_betas), _MIN_BURN_IN)
+
+
+def joined(log_weights: ndarray, back: ndarray, groups: ndarray) -> tuple[ndarray, LogPartition]:
+    """Return ``bennett``'s weights, and the estimate that all groups give together."""
+    groups = np.unique(groups, return_inverse=True)[1]
+    log_weights, variances = bennett(log_weights, back, groups)
+    # Each group's log Z is about unbiased, so their sum would err high. The whole stays as it is.
+    shares, capped = np.bincount(groups, softmax(log_weights)), np.minimum(variances, 1)
+    log_weights = log_weights - (capped * (1 - shares))[groups] / 2
+    value, weights = float(np.logaddexp.reduce(log_weights)), softmax(log_weights)
+    stderr = np.hypot(np.sqrt(shares**2 @ variances), _RELATIVE_ROUNDING * value)
+    return log_weights, LogPartition(value, float(stderr), effective_size(weights), "ais")
 
 
 @dataclass(frozen=True)
@@ -83,119 +83,90 @@ class Run:
     """The chains of one design."""
 
     design: Design
-    origins: np.ndarray
-    """Each chain's stratum, of shape (n_chains,), in rising order. At least one is not 0."""
+    origins: ndarray
+    """Each chain's stratum, of shape (n_chains,). The global one is 0."""
+    back: ndarray
+    """Whether each chain went in reverse."""
     chains: AnnealedChains
 
-    @property
-    def n_steps(self) -> int:
-        """Of all chains together."""
-        return len(self.origins) * len(self.design.betas)
+    @classmethod
+    def of(cls, annealer: Annealer, design: Design, n_chains: int, rng: np.random.Generator) -> Self:
+        """Anneal about so many chains each way."""
+        strata, n_global = design.strata, int(design.global_share * n_chains)
+        n_picks = -(-(n_chains - n_global) // _CHAINS_PER_STRATUM)
+        local = systematic_sample(design.allocation, n_picks, rng.random())
+        local = local.repeat(_CHAINS_PER_STRATUM)
+        chances = design.mass / strata.members.sum(axis=1) @ strata.members
+        order = np.argsort(strata.members.argmax(axis=0), kind="stable")  # Stratum by stratum.
+        chosen = order[systematic_sample(chances[order], len(local), rng.random())]
+        from_data = annealer.summary.hidden_states.take(range(n_global), 0, mode="wrap")
+        n_steps = n_burn_in_steps(len(design.betas))
+        ends = annealer.after(np.vstack([from_data, strata.states[chosen]]), n_steps, rng)
+        prior = np.bincount(local, minlength=len(design.allocation))
+        log_regions = design.log_regions(ends[n_global:], prior)
+        drawn = (log_regions + rng.gumbel(size=log_regions.shape)).argmax(axis=1)
+        origins = 1 + np.r_[np.full(n_global, -1), local, np.full(n_global, -1), drawn]
+        chains = annealer.run(design.betas, strata.base, origins, ends, next_seed(rng))
+        return cls(design, origins, np.arange(len(origins)) >= len(ends), chains)
 
-    @property
-    def _counts(self) -> np.ndarray:
-        return np.bincount(self.origins, minlength=len(self.design.allocation))
+    @cached_property
+    def _counts(self) -> ndarray:
+        """The forward chains of each stratum."""
+        return np.bincount(self.origins[~self.back], minlength=len(self.design.allocation) + 1)
 
-    @property
-    def _is_global(self) -> np.ndarray:
-        return self.origins == 0
+    def _log_own_region(self, design: Design, chosen: ndarray) -> ndarray:
+        log_regions = design.log_regions(self.chains.hidden[chosen], self._counts[1:])
+        return log_regions[np.arange(len(log_regions)), self.origins[chosen] - 1]
 
-    def _log_own_region(self) -> np.ndarray:
-        """Return the log of how far each local chain ended in its own region; 0 for the others."""
-        log_regions = self.design.log_regions(self.chains.hidden, self._counts[1:])
-        own = log_regions[np.arange(len(log_regions)), self.origins - 1]
-        return np.where(self._is_global, 0, own)
-
-    def _separate_log_weights(self) -> np.ndarray:
-        """Return weights that estimate Z twice: over the global chains, and over the local ones."""
-        return self.chains.log_weights + self._log_own_region() - np.log(self._counts[self.origins])
-
-    def _log_regions(self) -> np.ndarray:
-        return self.design.log_regions(self.chains.hidden, self.design.strata.share)
-
+    @cached_property
     def particles(self) -> Particles:
-        """Return the chains' last states, with weights whose sum estimates Z."""
-        global_part = self.design.global_part
-        counted = np.where(self._is_global[:, None], global_part, 1 - global_part)
-        with np.errstate(divide="ignore"):
-            log_counted = logsumexp(self._log_regions() + np.log(counted), axis=1)
-        return Particles(self.chains.hidden, self._separate_log_weights() + log_counted)
+        """The local chains' states at beta = 1, with their own estimate."""
+        at = self.origins > 0
+        log_weights = self.chains.log_weights[at] + self._log_own_region(self.design, at)
+        weighed = joined(log_weights, self.back[at], self.origins[at])
+        return Particles(self.chains.hidden[at], *weighed, len(self.design.betas))
+
+    @cached_property
+    def _estimates(self) -> tuple[LogPartition, LogPartition]:
+        """The local one and the global one, whose error includes what their gap shows of a bias."""
+        local, at = self.particles.estimate, self.origins == 0
+        if not at.any():
+            return local, local._replace(stderr=np.inf, ess=0)
+        _, whole = joined(self.chains.log_weights[at], self.back[at], self.origins[at])
+        # Local chains more often miss mass than find too much.
+        n_stderrs = 1.5 if local.value > whole.value else 2.5
+        noise = n_stderrs * np.hypot(local.stderr, whole.stderr)
+        unseen = min(local.stderr, _USUAL_BIAS)
+        bias = np.sqrt(max((local.value - whole.value) ** 2 - noise**2, unseen**2))
+        return local, whole._replace(stderr=float(np.hypot(whole.stderr, bias)))
 
     def estimate(self) -> LogPartition:
-        """Return log Z, with the stratified jackknife's error: large if one chain decides it."""
-        states, is_alone = self.particles(), self._counts[self.origins] == 1
-        # A stratum of one chain has no variance of its own, so all such strata form one group.
-        groups = np.where(is_alone, self.origins[is_alone.argmax()], self.origins)
-        sizes, weights = np.bincount(groups)[groups], states.weights
-        n_others = np.maximum(sizes - 1, 1)
-        mean_of_others = (np.bincount(groups, weights)[groups] - weights) / n_others
-        shifts = np.log(np.maximum(1 - weights + mean_of_others, _MIN_REMAINDER))
-        value = states.log_total
-        stderr = np.hypot(np.sqrt(shifts**2 @ (n_others / sizes)), RELATIVE_ROUNDING * value)
-        return LogPartition(value, float(stderr), states.ess, "ais")
+        """Return log Z from both kinds of chain, each weighted by its precision."""
+        values, stderrs, sizes = np.array([each[:-1] for each in self._estimates]).T
+        precisions = 1 / (stderrs**2 + np.finfo(float).eps)
+        value = np.average(values, weights=precisions)
+        return LogPartition(float(value), float(precisions.sum() ** -0.5), float(sizes.sum()), "ais")
 
     def log_weight_spread(self) -> float:
         """Return how far the log weights of one stratum typically differ: 0 if AIS is perfect."""
         differences = np.abs(np.diff(self.chains.log_weights))[np.diff(self.origins) == 0]
-        return float(np.median(differences)) if len(differences) else np.inf
-
-    def _with(self, **changes: Any) -> Self:
-        return replace(self, design=replace(self.design, **changes))
-
-    def _noise_per_chain(self, global_part: int) -> float:
-        """Return the error that one chain would have, if only local or only global ones counted."""
-        alone = self._with(global_part=np.full(len(self.design.global_part), global_part))
-        return alone.estimate().stderr * np.sqrt(np.sum(self._is_global == global_part))
-
-    def _log_chance_of_origins(self) -> float:
-        """Return how well the regions tell each local chain's stratum from its last state."""
-        log_strays = np.log(_STRAY_SHARE * self._counts[self.origins] / self._counts[1:].sum())
-        return float(np.logaddexp(self._log_own_region(), log_strays)[~self._is_global].sum())
-
-    @cached_property
-    def refitted(self) -> Self:
-        """With ``sharpness`` and ``global_part`` fitted to these chains, which biases them high."""
-        fits = [self._with(sharpness=value)._log_chance_of_origins() for value in _SHARPNESSES]
-        run = self._with(sharpness=_SHARPNESS_SAFETY * _SHARPNESSES[np.argmax(fits)])
-        log_masses = run._separate_log_weights()[:, None] + run._log_regions()
-        by_global = logsumexp(log_masses[self._is_global], axis=0)
-        by_local = logsumexp(log_masses[~self._is_global], axis=0)
-        local_noise, global_noise = map(run._noise_per_chain, (0, 1))
-        if local_noise < _CLEARLY_LESS * global_noise:
-            return run._with(global_part=0 * self.design.global_part)
-        least_share = np.where(self.design.global_part, _HANDBACK_SHARE, _TAKEOVER_SHARE)
-        return run._with(global_part=1.0 * (by_global >= by_local + np.log(least_share)))
+        return float(np.median(differences))
 
     def next_design(self, n_betas: int) -> Design:
         """Return a design with more chains where the mass is, and more steps where it is hard."""
-        run = self.refitted
-        design, last = run.design, self.design.allocation[1:]
-        mass = run.particles().weights @ np.exp(run._log_regions())
-        need = _MASS_PART * mass + _LAST_PART * last / last.sum()
-        need += _SHARE_PART * design.strata.share
-        global_share = np.clip(need @ design.global_part, *_GLOBAL_SHARE_RANGE)
-        # The local chains that the other regions do not need go on checking the global ones.
-        spare = max(need @ design.global_part - global_share, 0) * design.strata.share
-        local = need * (1 - design.global_part) + spare
-        allocation = np.append(global_share, (1 - global_share) * local / local.sum())
+        design, at, counts = self.design, (self.origins > 0) & ~self.back, self._counts
+        log_strays = np.log(_STRAY_SHARE * counts[self.origins[at]] / at.sum())
+        candidates = [design._replace(sharpness=value) for value in _SHARPNESSES]
+        fits = [np.logaddexp(self._log_own_region(x, at), log_strays).sum() for x in candidates]
+        design = design._replace(sharpness=_SHARPNESS_SAFETY * _SHARPNESSES[np.argmax(fits)])
+        # The data's shares and an even part guard against noise in the masses, and keep light
+        # modes among the particles.
+        shares = design.strata.members.sum(axis=1) / design.strata.members.sum()
+        mass = self.particles.weights @ np.exp(design.log_regions(self.particles.hidden, shares))
+        allocation = (2 * mass + shares + 1 / len(shares)) / 4
         betas = refined_schedule(design.betas, self.chains.step_std, n_betas)
-        return replace(design, allocation=allocation, betas=betas)
-
-
-def run_design(annealer: Annealer, design: Design, n_chains: int) -> Run:
-    rng = np.random.default_rng([annealer.seed, Stream.STRATA, len(design.betas), n_chains])
-    n_global = int(np.clip(round(design.allocation[0] * n_chains), 1, n_chains - 1))
-    local = systematic_sample(design.allocation[1:], n_chains - n_global, rng.random())
-    origins = np.append(np.zeros(n_global, int), 1 + local)
-    base = BaseDistribution(*(bias[origins] for bias in design.strata.base))
-    annealer = replace(annealer, n_chains=n_chains, seed=next_seed(rng))
-    return Run(design, origins, annealer.forward(design.betas, base))
-
-
-def scout(annealer: Annealer, n_betas: int, max_search_batches: int) -> Run:
-    """Find the model's strata, and anneal a few chains from each."""
-    strata = find_strata(annealer, max_search_batches)
-    n_local, betas = len(strata.share), np.linspace(0, 1, n_betas)
-    counts = np.append(n_local, np.full(n_local, _SCOUTS_PER_STRATUM))
-    design = Design(strata, counts / counts.sum(), np.zeros(n_local), 1.0, betas)
-    return run_design(annealer, design, int(counts.sum()))
+        if share := design.global_share:
+            local, whole = self._estimates
+            share = 1 / (1 + (whole.stderr / local.stderr) ** 2 * share / (1 - share))
+            share = float(np.clip(share, *_GLOBAL_SHARE_RANGE))
+        return design._replace(betas=betas, global_share=share, allocation=allocation, mass=mass)

@@ -67,7 +67,7 @@ class _Tilts:
         """Add a round under ``tilt``. Return all rounds' particles, for the untilted model."""
         effort = _FIRST_EFFORT * _GROWTH ** len(self._rounds)
         annealer = self._annealer(self._rbm.tilted(self.tilt))
-        new = anneal(annealer, Budget.covering(effort), self._rng)
+        new = anneal(annealer, Budget.of_steps(effort), self._rng)
         self._rounds.append((self.tilt, new.tilted(-self.tilt), effort))
         _, samples, efforts = zip(*self._rounds, strict=True)
         self.particles = merged(list(samples), np.array(efforts))

@@ -3,7 +3,7 @@
 import numpy as np
 
 from .._data.rows import N_SAMPLED_ROWS, Rows
-from .._inference.annealer import CHAINS_PER_BLOCK
+from .._inference.annealer import N_SHORT_CHAINS
 from .._inference.shares import probe_chains
 from .._model.rbm import RBM
 from .plan import Plan
@@ -89,7 +89,7 @@ class EarlyStopping:
         on_validation, on_training = np.subtract(energies[0], energies[1])  # log Z cancels below.
         if on_validation - on_training > loss:  # Training rows gained, so this is overfitting.
             return False
-        annealer = data.annealer(self._plan, rbm, 1, seed, CHAINS_PER_BLOCK)
+        annealer = data.annealer(self._plan, rbm, 1, seed, N_SHORT_CHAINS)
         if are_stuck := probe_chains(annealer)[0]:
             self.fallback = self._best_state
         return are_stuck
