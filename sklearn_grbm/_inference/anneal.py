@@ -29,7 +29,7 @@ _CHEAP_AIM = 0.05  # Below the differences that a search must resolve.
 
 _N_SCOUTING_BETAS = 32  # Enough to tell heavy modes from light ones.
 _N_PILOT_BETAS = 4 * _N_SCOUTING_BETAS
-_N_SEARCH_BATCHES = 4  # Of starts for modes away from the data.
+_SEARCH_SHARE = 0.15  # Of a budget goes to the search for tight modes.
 _MIN_GROWTH, _MAX_GROWTH = 2, 6  # Of the cost, from one run to the next.
 _GROWTH_MARGIN = 1.5  # A run that just misses its aim would call for a whole new one.
 _GOOD_SPREAD = 0.5  # Once log weights spread this little, more chains help as much as more steps.
@@ -52,13 +52,17 @@ class Tolerance(NamedTuple):
     def at(self, log_z: float) -> float:
         return self.requested or self.automatic(log_z)
 
+    @property
+    def cheap_budget(self) -> float:
+        return max(CHEAP_BUDGET, _TRAINING_SHARE * self.training_cost)
+
     def goals(self, log_z: float) -> list[tuple[float, float]]:
         """Return the errors to aim at, each with its budget."""
-        allowed, affordable = self.at(log_z), _TRAINING_SHARE * self.training_cost
-        budget = _STRICT_BUDGET if allowed < self.automatic(log_z) else max(BUDGET, affordable)
+        is_strict = self.at(log_z) < self.automatic(log_z)
+        budget = _STRICT_BUDGET if is_strict else max(BUDGET, self.cheap_budget)
         is_refined = not self.requested and log_z <= self.max_useful_log_z
-        refinement = [(_CHEAP_AIM, max(CHEAP_BUDGET, affordable))] if is_refined else []
-        return [(_AIM_SHARE * allowed, budget), *refinement]
+        refinement = [(_CHEAP_AIM, self.cheap_budget)] if is_refined else []
+        return [(_AIM_SHARE * self.at(log_z), budget), *refinement]
 
 
 class Budget(NamedTuple):
@@ -94,17 +98,19 @@ def _growth(stderr: float, aim: float, affordable: float) -> float:
     if (needed := (stderr / aim) ** 2) <= 1 or affordable < _MIN_GROWTH:
         return 0
     growth = float(np.clip(_GROWTH_MARGIN * needed, _MIN_GROWTH, _MAX_GROWTH))
-    if affordable < growth * (1 + _MAX_GROWTH):  # No run of full growth would fit after that one.
+    if affordable < growth * (1 + _MIN_GROWTH):  # No further run would fit after that one.
         return min(affordable, _GROWTH_MARGIN * needed)
     return growth
 
 
-def scout(annealer: Annealer, is_for_log_z: bool) -> Run:
+def scout(annealer: Annealer, budget: Budget) -> Run:
     """Find the model's strata, and anneal a few chains from each.
 
     It goes by the annealer's own seed, so that every use of a model finds the same modes.
     """
-    strata = find_strata(annealer, _N_SEARCH_BATCHES if is_for_log_z else 1)
+    n_chains, n_betas, tolerance, is_for_log_z = budget
+    cost = annealer.cost(n_chains, STEPS_PER_BETA * n_betas)
+    strata = find_strata(annealer, _SEARCH_SHARE * (tolerance.cheap_budget if tolerance else cost))
     n_local, betas = len(strata.members), np.linspace(0, 1, _N_SCOUTING_BETAS)
     design = Design(strata, betas, is_for_log_z / 4, *np.full((2, n_local), 1 / n_local))
     rng = np.random.default_rng([annealer.seed, Stream.STRATA])
@@ -115,7 +121,7 @@ def scout(annealer: Annealer, is_for_log_z: bool) -> Run:
 def anneal(annealer: Annealer, budget: Budget, rng: np.random.Generator) -> Particles:
     """Scout for the model's modes, anneal chains in each, and return the last run's."""
     n_chains, n_betas, tolerance, is_for_log_z = budget
-    run, spent = scout(annealer, is_for_log_z), 0.0
+    run, spent = scout(annealer, budget), 0.0
     while True:
         design = run.next_design(n_betas)
         if is_for_log_z and not tolerance:  # The user has set the temperatures.
@@ -126,6 +132,9 @@ def anneal(annealer: Annealer, budget: Budget, rng: np.random.Generator) -> Part
         goals = tolerance.goals(estimate.value) if tolerance else []
         growths = (_growth(estimate.stderr, aim, (limit - spent) / cost) for aim, limit in goals)
         if not (growth := max(growths, default=0)):
+            # The modes that no start led to hold about as much as those that one did (Good 1953).
+            unseen = run.masses @ run.design.strata.found_once
+            estimate = estimate._replace(stderr=float(np.hypot(estimate.stderr, unseen)))
             return run.particles._replace(estimate=estimate)
         longer = np.clip((run.log_weight_spread() / _GOOD_SPREAD) ** 2, np.sqrt(growth), growth)
         n_betas, n_steps = min(int(n_betas * longer), MAX_N_BETAS), growth * n_chains * n_betas

@@ -20,8 +20,8 @@ _MAX_ALIGNED_SHARE = 0.6  # Only about half of all weight vectors can point the 
 _N_PILOT_CHAINS, _N_PILOT_STEPS = 512, 64  # They stand for the data of a model that has none.
 
 # A search takes batches of starts until it has found each of its best optima several times.
-_N_DATA_STARTS, _N_BLENDED_STARTS, _N_SCATTERED_STARTS = 128, 192, 64
-_N_SEARCH_STEPS, _N_BEST, _MIN_FINDS = 12, 8, 3
+_N_DATA_STARTS, _N_BLENDED_STARTS, _N_SCATTERED_STARTS = 256, 96, 48
+_N_SEARCH_STEPS, _N_BEST, _MIN_FINDS, _MAX_BATCHES = 12, 8, 3, 12
 _MIN_SEARCH_COST = 1.5e9  # A twentieth of a second, in which a small model can try many starts.
 # Two optima are one if their squared distance is below most of one unit's flip, or 1% of all.
 _SAME_DISTANCE, _SAME_DISTANCE_PER_UNIT = 0.5, 0.01
@@ -95,21 +95,20 @@ def mean_field_bound(annealer: Annealer, n_starts: int, n_steps: int) -> float:
     return float(_climb(annealer, np.vstack([from_data, scattered]), n_steps, rng).bounds.max())
 
 
-def heaviest_optima(annealer: Annealer, n_optima: int, max_batches: int) -> Optima:
-    """Search for the tight modes that annealing can miss. Return them, the best first."""
+def heaviest_optima(annealer: Annealer, n_optima: int, budget: float) -> tuple[Optima, np.ndarray]:
+    """Search for tight modes that annealing can miss. Return the best, and the finds of each."""
     rbm, states, found = annealer.rbm, annealer.summary.hidden_states, []
     rng = np.random.default_rng([annealer.seed, Stream.LOWER_BOUND])
-    for first in range(0, max_batches * _N_DATA_STARTS, _N_DATA_STARTS):
-        from_data = states[first : first + _N_DATA_STARTS]
+    for first in range(0, _MAX_BATCHES * _N_DATA_STARTS, _N_DATA_STARTS):
+        from_data = states.take(range(first, first + _N_DATA_STARTS), 0, mode="wrap")
         blended = _blended_states(rbm, states, _N_BLENDED_STARTS, rng)
-        n_scattered = _N_SCATTERED_STARTS + _N_DATA_STARTS - len(from_data)
-        starts = np.vstack([from_data, blended, _scattered_states(rbm, n_scattered, rng)])
+        starts = np.vstack([from_data, blended, _scattered_states(rbm, _N_SCATTERED_STARTS, rng)])
         found.append(_climb(annealer, starts, _N_SEARCH_STEPS, rng))
         best, counts = Optima(*map(np.concatenate, zip(*found, strict=True))).best(n_optima)
-        spent = annealer.cost(sum(len(batch.bounds) for batch in found), 2 * _N_SEARCH_STEPS)
-        if counts[:_N_BEST].min() >= _MIN_FINDS and spent >= _MIN_SEARCH_COST:
+        spent = annealer.cost(len(found) * len(starts), 2 * _N_SEARCH_STEPS)
+        if spent >= (_MIN_SEARCH_COST if counts[:_N_BEST].min() >= _MIN_FINDS else budget):
             break
-    return best
+    return best, counts
 
 
 def summary_from_chains(
@@ -133,7 +132,7 @@ def summary_from_chains(
     return DataSummary(mean.mean(axis=0), hidden_mean, states, 0)
 
 
-_MAX_CLUSTERS, _MAX_OPTIMA = 32, 16
+_MAX_CLUSTERS, _MAX_OPTIMA = 32, 24
 _PRIOR_COUNT = 0.25  # Rows at the data's mean that join each cluster, to widen a small one.
 _OPTIMUM_COUNT = 8  # An optimum counts as a cluster of this many rows.
 
@@ -147,15 +146,17 @@ class Strata(NamedTuple):
     """The boolean hidden states (n_states, n_hidden) of rows, and then of the optima."""
     members: np.ndarray
     """How much each state counts in each local stratum, of shape (n_strata - 1, n_states)."""
+    found_once: np.ndarray
+    """Whether each local stratum is an optimum that only one start led to."""
     lower_bound: float
     """The mean-field bound on log Z, which the search for optima gives."""
 
 
-def find_strata(annealer: Annealer, max_search_batches: int) -> Strata:
+def find_strata(annealer: Annealer, search_budget: float) -> Strata:
     """Cluster the summary's states, and search for optima."""
     rbm, summary = annealer.rbm, annealer.summary
     rng = np.random.default_rng([annealer.seed, Stream.CLUSTERS])
-    optima = heaviest_optima(annealer, _MAX_OPTIMA, max_search_batches)
+    optima, n_finds = heaviest_optima(annealer, _MAX_OPTIMA, search_budget)
     n_states = np.clip(2 * WORKSPACE_SIZE // max(rbm.weights.shape), N_SHORT_CHAINS, N_SUMMARY_STATES)
     states, at_optima = summary.hidden_states[:n_states], optima.hidden_mean
     visible = rbm.visible_mean(np.vstack([states, at_optima]))
@@ -170,4 +171,5 @@ def find_strata(annealer: Annealer, max_search_batches: int) -> Strata:
 
     both = means(visible, summary.visible_mean), means(hidden, summary.hidden_mean)
     states = np.vstack([states, at_optima > 0.5])
-    return Strata(base_with_means(rbm, *both), states, members, float(optima.bounds[0]))
+    found_once = np.append(np.zeros(len(clusters), bool), n_finds == 1)
+    return Strata(base_with_means(rbm, *both), states, members, found_once, float(optima.bounds[0]))

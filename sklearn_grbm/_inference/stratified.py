@@ -70,11 +70,13 @@ def joined(log_weights: ndarray, back: ndarray, groups: ndarray) -> tuple[ndarra
     """Return ``bennett``'s weights, and the estimate that all groups give together."""
     groups = np.unique(groups, return_inverse=True)[1]
     log_weights, variances = bennett(log_weights, back, groups)
-    # Each group's log Z is about unbiased, so their sum would err high. The whole stays as it is.
-    shares, capped = np.bincount(groups, softmax(log_weights)), np.minimum(variances, 1)
-    log_weights = log_weights - (capped * (1 - shares))[groups] / 2
+    # Each group's log Z is about unbiased, so the sum of several would err high, by half the
+    # variance. Where the directions are far apart, this leaves about the forward estimate.
+    excess = np.minimum(variances / 2, np.sqrt(variances)) * (len(variances) > 1)
+    log_weights = log_weights - excess[groups]
     value, weights = float(np.logaddexp.reduce(log_weights)), softmax(log_weights)
-    stderr = np.hypot(np.sqrt(shares**2 @ variances), _RELATIVE_ROUNDING * value)
+    variance = np.bincount(groups, weights) ** 2 @ variances
+    stderr = np.hypot(np.sqrt(variance), _RELATIVE_ROUNDING * value)
     return log_weights, LogPartition(value, float(stderr), effective_size(weights), "ais")
 
 
@@ -125,6 +127,12 @@ class Run:
         log_weights = self.chains.log_weights[at] + self._log_own_region(self.design, at)
         weighed = joined(log_weights, self.back[at], self.origins[at])
         return Particles(self.chains.hidden[at], *weighed, len(self.design.betas))
+
+    @property
+    def masses(self) -> ndarray:
+        """Each local stratum's share of Z."""
+        own = self.origins[self.origins > 0] - 1
+        return np.bincount(own, self.particles.weights, len(self.design.allocation))
 
     @cached_property
     def _estimates(self) -> tuple[LogPartition, LogPartition]:
