@@ -68,28 +68,29 @@ class Backend(Protocol):
     def gibbs_sweep(
         self,
         state: Array,
-        field: Array,
-        coupling: Array,
+        mean: Array,
+        weights: Array,
         base: Array,
         bias: Array,
         beta: Array,
         random: Array,
     ) -> None:
-        """Redraw each bit of ``state`` (n, k) in turn, keeping ``field == state @ coupling``.
+        """Redraw each bit of ``state`` (n, k) in turn, from ``exp(bias.h + |mean|**2 / 2)``.
 
-        Bit j of row i has the logit ``base[j] + beta[i] * (bias[j] + field[i, j] - base[j])``.
-        ``coupling`` (k, k) is symmetric with a zero diagonal. ``base`` is (k,), or (n, k) to give
-        each row its own.
+        Turning bit j on adds row j of ``weights`` (k, d) to ``mean`` (n, d). In row i, its logit
+        is moved from ``base[j]`` by only the share ``beta[i]`` of the way. ``base`` and ``bias`` are
+        (k,), or (n, k) to give each row its own.
         """
 
     # Layers
 
-    def bits_matmul(self, left: Array, right: Array, out: Array) -> None:
-        """``out = left @ right``. Either factor may be a transposed view.
-
-        ``left`` must hold only 0 and 1. Other values give a wrong result and no error.
-        """
+    def matmul(self, left: Array, right: Array, out: Array) -> None:
+        """``out = left @ right``. Either factor may be a transposed view."""
         self.xp.matmul(left, right, out=out)
+
+    def bits_matmul(self, left: Array, right: Array, out: Array) -> None:
+        """The same, if ``left`` holds only 0 and 1. Others give a wrong result and no error."""
+        self.matmul(left, right, out)
 
     def sigmoid(self, field: Array, bias: Array) -> None:
         """``field = expit(field + bias)``, for ``bias`` (k,)."""

@@ -170,18 +170,19 @@ class TorchBackend(Backend):
     def gibbs_sweep(
         self,
         state: Tensor,
-        field: Tensor,
-        coupling: Tensor,
+        mean: Tensor,
+        weights: Tensor,
         base: Tensor,
         bias: Tensor,
         beta: Tensor,
         random: Tensor,
     ) -> None:
         noise = torch.logit(_uniform(random, state.numel())).view(state.shape)
-        threshold = noise - base - beta[:, None] * (bias - base)
-        for j in range(state.shape[1]):
-            bit = (beta * field[:, j] > threshold[:, j]).float()
-            field.addr_(bit - state[:, j], coupling[j])
+        own = (0.5 - state) * self.row_dots(weights, weights)
+        threshold = noise - base - beta[:, None] * (bias + own - base)
+        for j, row in enumerate(weights):
+            bit = (beta * (mean @ row) > threshold[:, j]).float()
+            mean.addr_(bit - state[:, j], row)
             state[:, j] = bit
 
     def flip_workspace(self, n_rows: int, n_bits: int, n_units: int) -> Any:

@@ -28,7 +28,7 @@ _AIM_SHARE = 0.7  # Runs aim below the tolerance, as the standard error is itsel
 _CHEAP_AIM = 0.05  # Below the differences that a search must resolve.
 
 _N_SCOUTING_BETAS = 32  # Enough to tell heavy modes from light ones.
-_N_PILOT_BETAS = 4 * _N_SCOUTING_BETAS
+_N_PILOT_BETAS = 6 * _N_SCOUTING_BETAS
 _SEARCH_SHARE = 0.15  # Of a budget goes to the search for tight modes.
 _MIN_GROWTH, _MAX_GROWTH = 2, 6  # Of the cost, from one run to the next.
 _GROWTH_MARGIN = 1.5  # A run that just misses its aim would call for a whole new one.
@@ -103,6 +103,13 @@ def _growth(stderr: float, aim: float, affordable: float) -> float:
     return growth
 
 
+def _next_size(run: Run, min_chains: int, n_steps: float) -> tuple[int, int]:
+    """Return the chains and the temperatures with this product, going by the last run."""
+    needed = len(run.design.betas) * (run.log_weight_spread() / _GOOD_SPREAD) ** 2
+    n_betas = min(max(needed, 2 * _N_SCOUTING_BETAS), n_steps / min_chains, MAX_N_BETAS)
+    return round(n_steps / n_betas), int(n_betas)
+
+
 def scout(annealer: Annealer, budget: Budget) -> Run:
     """Find the model's strata, and anneal a few chains from each.
 
@@ -122,6 +129,8 @@ def anneal(annealer: Annealer, budget: Budget, rng: np.random.Generator) -> Part
     """Scout for the model's modes, anneal chains in each, and return the last run's."""
     n_chains, n_betas, tolerance, is_for_log_z = budget
     run, spent = scout(annealer, budget), 0.0
+    if tolerance:
+        n_chains, n_betas = _next_size(run, n_chains, n_chains * n_betas)
     while True:
         design = run.next_design(n_betas)
         if is_for_log_z and not tolerance:  # The user has set the temperatures.
@@ -136,6 +145,4 @@ def anneal(annealer: Annealer, budget: Budget, rng: np.random.Generator) -> Part
             unseen = run.masses @ run.design.strata.found_once
             estimate = estimate._replace(stderr=float(np.hypot(estimate.stderr, unseen)))
             return run.particles._replace(estimate=estimate)
-        longer = np.clip((run.log_weight_spread() / _GOOD_SPREAD) ** 2, np.sqrt(growth), growth)
-        n_betas, n_steps = min(int(n_betas * longer), MAX_N_BETAS), growth * n_chains * n_betas
-        n_chains = int(n_steps / n_betas)
+        n_chains, n_betas = _next_size(run, n_chains, growth * n_chains * n_betas)

@@ -5,6 +5,7 @@ the model. Reverse chains start at states like the data's, anneal back, and err 
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -19,7 +20,7 @@ from .._data.rows import N_SAMPLED_ROWS, WORKSPACE_SIZE, Rows
 from .._model.device import DeviceRBM
 from .._model.rbm import RBM
 from .chains import BaseDistribution, Chains
-from .collapsed import MAX_COUPLED_IN_ANNEALING, collapsed_chains
+from .collapsed import chains_for, with_fewest_units
 
 N_SUMMARY_STATES = 1024
 """Enough hidden states to show a cluster that holds one row in 200, and a share to 0.015."""
@@ -46,7 +47,7 @@ class DataSummary:
     @classmethod
     def of(cls, rbm: RBM, rows: Rows, mean: ndarray, seed: int, n_states: int) -> Self:
         rng = np.random.default_rng(seed)
-        sample = rows.sample(max(N_SAMPLED_ROWS, n_states), rng)
+        sample = rows.sample(max(2 * N_SHORT_CHAINS, 2 * n_states), rng)
         chances = np.vstack([expit(rbm.hidden_logits(x)) for x in sample.at_scale_one(rbm, rng)])
         states = rng.random((n_states, rbm.n_hidden)) < chances[np.arange(n_states) % len(sample)]
         # Few rows are used again. In a pattern, the mean of one row's draws would give it away.
@@ -118,10 +119,14 @@ class Annealer:
         hidden, units = np.logaddexp(0, hidden_bias).sum(axis=1), self.rbm.visible
         return hidden + units.log_sum(visible_bias) + units.gaussian.log_constant()
 
+    @cached_property
+    def _small_rbm(self) -> RBM:
+        return with_fewest_units(self.rbm)
+
     def _start_chains(self, hidden: ndarray, base: BaseDistribution) -> Chains:
-        model, upload = DeviceRBM(self.backend, self.rbm), self.backend.from_numpy
+        model, upload = DeviceRBM(self.backend, self._small_rbm), self.backend.from_numpy
         base = BaseDistribution(*map(upload, base))
-        return collapsed_chains(model, base, upload(hidden), MAX_COUPLED_IN_ANNEALING)
+        return chains_for(model, base, upload(hidden))
 
     def after(self, hidden: ndarray, n_steps: int, rng: Generator) -> ndarray:
         """Return the boolean states that chains from ``hidden`` reach in so many steps."""
@@ -148,7 +153,9 @@ class Annealer:
             log_ratios = backend.zeros(len(path) - 1, len(back))
             chains.refresh()
             for step in range(len(log_ratios)):
-                if first + step:  # With no move at either end, the two directions mirror each other.
+                if (
+                    first + step
+                ):  # With no move at either end, the two directions mirror each other.
                     chains.move(path[step], random)
                 log_ratios[step] = chains.log_ratio(path[step], path[step + 1])
             on_host = backend.to_numpy(log_ratios).astype(np.float64)
@@ -181,6 +188,6 @@ class Annealer:
 
     def cost(self, n_chains: int, n_steps: float) -> float:
         """Return the time of so many steps, in multiplications: 3e10 take about a second."""
-        weights = self.rbm.weights
+        weights = self._small_rbm.weights
         step_cost = weights.size + _COST_PER_UNIT * sum(weights.shape) + _COST_PER_CHAIN
         return n_steps * n_chains * step_cost

@@ -36,11 +36,11 @@ class Chains(ABC):
     def __init__(self, model: DeviceRBM, base: BaseDistribution, hidden: Array) -> None:
         self.model, self.backend, self.base, self.hidden = model, model.backend, base, hidden
 
-    def _bias_term(self, hidden_bias: Array) -> Array:
-        """Return each chain's ``h.(hidden_bias - the base's hidden bias)``."""
+    def _bias_term(self) -> Array:
+        """Return each chain's ``h.(the model's hidden bias - the base's)``."""
         if (own := self.base.hidden_bias).ndim == 1:
-            return self.hidden @ (hidden_bias - own)
-        return self.hidden @ hidden_bias - self.backend.row_dots(self.hidden, own)
+            return self.hidden @ (self.model.hidden_bias - own)
+        return self.hidden @ self.model.hidden_bias - self.backend.row_dots(self.hidden, own)
 
     @abstractmethod
     def refresh(self) -> None:
@@ -53,6 +53,10 @@ class Chains(ABC):
     @abstractmethod
     def move(self, beta: Array, random: Array) -> None:
         """Take one step that leaves the distribution at ``beta`` (n_chains,) invariant."""
+
+    @abstractmethod
+    def visible_mean(self, out: Array) -> None:
+        """``out = E[v | h]``, at beta = 1."""
 
     def run(self, n_steps: int, rng: np.random.Generator) -> None:
         """Take steps under the model itself."""
@@ -91,8 +95,12 @@ class BlockChains(Chains):
         return self.model.visible.log_sum(self._activation(end)) - before
 
     def log_ratio(self, start: Array, end: Array) -> Array:
-        bias_term = self._bias_term(self.model.hidden_bias)
-        return self.visible_log_ratio(start, end) + (end - start) * bias_term
+        return self.visible_log_ratio(start, end) + (end - start) * self._bias_term()
+
+    def visible_mean(self, out: Array) -> None:
+        self.visible[...] = self.field
+        self.model.visible.mean(self.visible, self.model.visible_bias)
+        out[...] = self.visible
 
     def draw_visible(self, beta: Array, random: Array) -> Array:
         """Draw ``visible`` given ``hidden``, and return its field on the hidden units."""

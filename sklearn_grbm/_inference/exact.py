@@ -10,6 +10,7 @@ from .._data.rows import CHUNK_SIZE
 from .._model.bits import BitBlock
 from .._model.layer import Layer
 from .._model.rbm import RBM
+from .collapsed import with_fewest_units
 from .particles import LogPartition, Particles
 
 CHEAP_ENUMERATION = 2**30
@@ -31,10 +32,9 @@ def all_states(n_bits: int) -> np.ndarray:
     return bits_of(np.arange(2**n_bits), n_bits)
 
 
-def clipped_logsumexp(terms: np.ndarray, floor: float) -> np.ndarray:
-    """Return each row's logsumexp, with its terms raised to at least its largest plus ``floor``."""
+def _logsumexp_of_rows(terms: np.ndarray) -> np.ndarray:
     top = terms.max(axis=1, keepdims=True)
-    return top[:, 0] + np.log(np.exp(np.maximum(terms - top, floor)).sum(axis=1))
+    return top[:, 0] + np.log(np.exp(np.maximum(terms - top, _NEGLIGIBLE_LOG_WEIGHT)).sum(axis=1))
 
 
 class Enumeration(NamedTuple):
@@ -64,7 +64,7 @@ class Enumeration(NamedTuple):
 
     def _log_totals_by_high_half(self) -> np.ndarray:
         blocks = self._blocks(np.arange(2 ** (self.n_bits - self._n_low)))
-        return np.hstack([clipped_logsumexp(block, _NEGLIGIBLE_LOG_WEIGHT) for block in blocks])
+        return np.hstack([*map(_logsumexp_of_rows, blocks)])
 
     def log_total(self) -> float:
         """Return the log of the sum of all weights."""
@@ -101,19 +101,20 @@ def enumeration_cost(layer: Layer, n_hidden: int) -> int:
 
 def enumeration(rbm: RBM) -> Enumeration:
     """Return the states of the layer that is listed, with weights that sum to Z."""
-    layer, listed, constant = rbm.visible, rbm, rbm.visible.gaussian.log_constant()
-    if layer.is_binary and len(layer.bias) <= rbm.n_hidden:  # The two layers change places.
+    layer, listed, constant = (
+        rbm.visible,
+        with_fewest_units(rbm),
+        rbm.visible.gaussian.log_constant(),
+    )
+    if is_swapped := layer.is_binary and len(layer.bias) <= rbm.n_hidden:
         listed = RBM(Layer.of(BitBlock(rbm.hidden_bias)), rbm.weights.T, layer.bias)
-    log_sum, parts = listed.visible.pairwise_log_sum, np.c_[listed.weights, listed.visible.bias]
-    if not layer.discrete:  # Only lengths count, so a rotation leaves at most n_hidden + 1 units.
-        log_sum, parts = layer.gaussian.pairwise_log_sum, np.linalg.qr(parts, mode="r")
-    weights, bias = parts[:, :-1].T, parts[:, -1]
+    weights, bias = listed.weights.T, listed.visible.bias
 
     def log_weights(high: np.ndarray, low: np.ndarray) -> np.ndarray:
-        summed = log_sum(high @ weights + bias, low @ weights)
+        summed = listed.visible.pairwise_log_sum(high @ weights + bias, low @ weights)
         return summed + (high @ listed.hidden_bias + constant)[:, None] + low @ listed.hidden_bias
 
-    return Enumeration(listed.n_hidden, log_weights, is_hidden=listed is rbm)
+    return Enumeration(listed.n_hidden, log_weights, is_hidden=not is_swapped)
 
 
 def exact_particles(rbm: RBM, n_states: int, rng: np.random.Generator) -> Particles:

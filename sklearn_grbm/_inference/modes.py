@@ -76,9 +76,10 @@ def _blended_states(rbm: RBM, states: np.ndarray, n_states: int, rng: Generator)
 
 def _climb(annealer: Annealer, starts: np.ndarray, n_steps: int, rng: Generator) -> Optima:
     """From each start take ``n_steps`` Gibbs steps, and then as many mean-field updates."""
-    rbm, backend, n_starts = annealer.rbm, annealer.backend, len(starts)
+    rbm, backend = annealer.rbm, annealer.backend
     chains = annealer.burn_in(starts, n_steps, rng)
-    model, hidden, visible = chains.model, chains.hidden, backend.zeros(n_starts, len(rbm.weights))
+    model, hidden = chains.model, chains.hidden
+    visible = backend.zeros(len(starts), model.n_visible)
     for _ in range(n_steps):
         model.visible_given_means(hidden, visible)
         model.hidden_given_means(visible, hidden)
@@ -157,7 +158,9 @@ def find_strata(annealer: Annealer, search_budget: float) -> Strata:
     rbm, summary = annealer.rbm, annealer.summary
     rng = np.random.default_rng([annealer.seed, Stream.CLUSTERS])
     optima, n_finds = heaviest_optima(annealer, _MAX_OPTIMA, search_budget)
-    n_states = np.clip(2 * WORKSPACE_SIZE // max(rbm.weights.shape), N_SHORT_CHAINS, N_SUMMARY_STATES)
+    n_states = np.clip(
+        2 * WORKSPACE_SIZE // max(rbm.weights.shape), N_SHORT_CHAINS, N_SUMMARY_STATES
+    )
     states, at_optima = summary.hidden_states[:n_states], optima.hidden_mean
     visible = rbm.visible_mean(np.vstack([states, at_optima]))
     # A mean-field round trip takes most of the noise out of the drawn states.

@@ -56,7 +56,9 @@ def one_base_log_z(annealer: Annealer, n_betas: int | None) -> OneBaseResult:
         gap = max(forward.value, reverse.value, bound) - min(forward.value, reverse.value)
         gap -= N_STDERRS * np.hypot(forward.stderr, reverse.stderr)
         stderr, longer = max(forward.stderr, reverse.stderr), len(betas) * _GROWTH
-        budget = N_STDERRS * BUDGET if max(gap, stderr - _GROWTH * _TARGET_STDERR) > 0 else CHEAP_BUDGET
+        budget = (
+            N_STDERRS * BUDGET if max(gap, stderr - _GROWTH * _TARGET_STDERR) > 0 else CHEAP_BUDGET
+        )
         is_done = (gap <= 0 and stderr <= _TARGET_STDERR) or longer > MAX_N_BETAS
         if n_betas or is_done or annealer.cost(annealer.n_chains, longer) > budget:
             return OneBaseResult(forward, reverse, gap)
@@ -72,5 +74,5 @@ def rough_log_z(annealer: Annealer, n_betas: int) -> tuple[float, float]:
     chains, back = _both_ways(annealer, np.linspace(0, 1, n_betas))
     both = joined(chains.log_weights, back, 0 * back)[1]
     # Forward chains alone show a mode that is heavier than the data's share of it.
-    found = max(_one_way(chains.log_weights[~back]).value, mean_field_bound(annealer, 64, 10))
+    found = max(_one_way(chains.log_weights[~back]).value, mean_field_bound(annealer, annealer.n_chains, 8))
     return max(both.value, found), both.stderr

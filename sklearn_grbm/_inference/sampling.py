@@ -32,8 +32,8 @@ def _mixed(
         if jumps:  # They go to the hidden states of rows like the data's.
             sources = 1.0 * rng.choice(annealer.summary.hidden_states, N_PROPOSAL_ROWS)
             logits = rbm.hidden_logits(rbm.visible.draw(rbm.visible_mean(sources), rng))
-            proposals = backend.from_numpy(expit(logits))
-            accepted = Jumps(chains.model, chains.hidden).jump(proposals, rng)
+            (mover := Jumps(chains.model, chains.hidden)).propose(backend.from_numpy(expit(logits)))
+            accepted = mover.jump(rng)
         chains.run(_STEPS_PER_ROUND, rng)
     return backend.to_numpy(chains.hidden) > 0, accepted
 

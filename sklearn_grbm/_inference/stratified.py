@@ -33,8 +33,8 @@ _RELATIVE_ROUNDING = 1e-6  # The error that float32 arithmetic leaves in a log w
 _GLOBAL_SHARE_RANGE = 0.2, 0.7  # Both kinds of chain are always needed, to check each other.
 _USUAL_BIAS = 0.07  # In nats: that of the global estimate for a model that has been balanced.
 # Regions that are too sharp only add noise, but ones that are too soft lose the mass of a mode. So
-# a design takes twice the sharpness that best tells the chains' origins from their ends.
-_SHARPNESSES, _SHARPNESS_SAFETY = 0.0125 * 2.0 ** np.arange(6), 2
+# a design takes the sharpness that best tells the chains' origins from their ends.
+_SHARPNESSES = 0.025 * 2.0 ** np.arange(5)
 _STRAY_SHARE = 0.1  # Of chains may end anywhere, so that a few that do cannot soften all regions.
 
 
@@ -92,7 +92,9 @@ class Run:
     chains: AnnealedChains
 
     @classmethod
-    def of(cls, annealer: Annealer, design: Design, n_chains: int, rng: np.random.Generator) -> Self:
+    def of(
+        cls, annealer: Annealer, design: Design, n_chains: int, rng: np.random.Generator
+    ) -> Self:
         """Anneal about so many chains each way."""
         strata, n_global = design.strata, int(design.global_share * n_chains)
         n_picks = -(-(n_chains - n_global) // _CHAINS_PER_STRATUM)
@@ -153,7 +155,9 @@ class Run:
         values, stderrs, sizes = np.array([each[:-1] for each in self._estimates]).T
         precisions = 1 / (stderrs**2 + np.finfo(float).eps)
         value = np.average(values, weights=precisions)
-        return LogPartition(float(value), float(precisions.sum() ** -0.5), float(sizes.sum()), "ais")
+        return LogPartition(
+            float(value), float(precisions.sum() ** -0.5), float(sizes.sum()), "ais"
+        )
 
     def log_weight_spread(self) -> float:
         """Return how far the log weights of one stratum typically differ: 0 if AIS is perfect."""
@@ -166,7 +170,7 @@ class Run:
         log_strays = np.log(_STRAY_SHARE * counts[self.origins[at]] / at.sum())
         candidates = [design._replace(sharpness=value) for value in _SHARPNESSES]
         fits = [np.logaddexp(self._log_own_region(x, at), log_strays).sum() for x in candidates]
-        design = design._replace(sharpness=_SHARPNESS_SAFETY * _SHARPNESSES[np.argmax(fits)])
+        design = candidates[np.argmax(fits)]
         # The data's shares and an even part guard against noise in the masses, and keep light
         # modes among the particles.
         shares = design.strata.members.sum(axis=1) / design.strata.members.sum()

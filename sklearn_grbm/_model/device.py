@@ -76,7 +76,7 @@ class DeviceRBM:
         if self.visible.has_bit_states:
             self.backend.bits_matmul(states, other, out)
         else:
-            self.backend.xp.matmul(states, other, out=out)
+            self.backend.matmul(states, other, out)
 
     def hidden_given_states(self, states: Array, out: Array) -> None:
         """``out = P(h = 1 | v)``."""

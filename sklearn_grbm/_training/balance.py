@@ -18,7 +18,7 @@ from .._data.clusters import N_MODES
 from .._data.draws import Stream, next_seed, systematic_sample
 from .._data.rows import MIN_SAMPLED_ROWS, N_SAMPLED_ROWS, WORKSPACE_SIZE
 from .._inference.anneal import BUDGET, CHEAP_BUDGET, Budget, anneal
-from .._inference.annealer import Annealer
+from .._inference.annealer import N_SUMMARY_STATES, Annealer
 from .._inference.particles import Particles, fit_tilt, merged
 from .._inference.shares import ShareGap, probe_chains, share_gap
 from .._model.rbm import RBM
@@ -28,7 +28,6 @@ from .state import TrainingState
 from .trainer import DivergenceError
 from .training_set import TrainingSet
 
-_N_ROWS = 2 * N_SAMPLED_ROWS  # They give a cluster's share to 0.008.
 _TARGET_ESS = 800  # Effective chains that give it to 0.018.
 _MAX_TILTED_UNITS = 4096  # With more, their covariance matrix costs too much to decompose.
 _SMALL_TILT = 0.5  # In nats, as a deviation over the data: a step that needs no fresh particles.
@@ -57,7 +56,7 @@ class _Tilts:
 
     def _annealer(self, rbm: RBM) -> Annealer:
         seed = next_seed(self._rng)
-        return self._data.annealer(self._plan, rbm, N_MODES**2, seed, _N_ROWS)
+        return self._data.annealer(self._plan, rbm, N_MODES**2, seed, N_SUMMARY_STATES)
 
     def _values(self, n_rows: int) -> np.ndarray:
         sample = self._data.rows.sample(n_rows, self._rng)
@@ -75,7 +74,7 @@ class _Tilts:
 
     def improve(self, budget: float) -> None:
         """Alternate annealing and steps of EM, and end on the likeliest tilt."""
-        logits = self._rbm.hidden_logits(self._values(_N_ROWS))
+        logits = self._rbm.hidden_logits(self._values(N_SAMPLED_ROWS))
         chances = expit(logits)
         noise = np.maximum((chances * (1 - chances)).mean(axis=0), _MIN_VARIANCE)
         variances, axes = np.linalg.eigh(np.cov(chances.T, bias=True) + np.diag(noise))
@@ -104,7 +103,9 @@ class _Tilts:
 
     def visible_gap(self) -> ShareGap:
         """Compare drawn rows with the data's. That also shows clusters which the model merged."""
-        n_rows = np.clip(WORKSPACE_SIZE // (len(self._data.mean) + 1), MIN_SAMPLED_ROWS, _N_ROWS)
+        n_rows = np.clip(
+            WORKSPACE_SIZE // (len(self._data.mean) + 1), MIN_SAMPLED_ROWS, N_SAMPLED_ROWS
+        )
         chosen = systematic_sample(self.particles.tilted(self.tilt).weights, n_rows, 0.5)
         distinct, counts = np.unique(chosen, return_counts=True)
         drawn = self._rbm.draw_visible(1.0 * self.particles.hidden[distinct], self._rng, 1.0)
@@ -138,17 +139,15 @@ def balanced(plan: Plan, data: TrainingSet, run: Run, start: TrainingState) -> R
         return run
     with serial_blas():
         tilts = _Tilts(plan, data, state)
-        # A row of a batch costs about two steps. A user who sets the epochs has set the time.
+        # A row of a batch costs about two steps.
         training, step_cost = 2 * n_updates * plan.batch_size, tilts.annealer.cost(1, 1)
-        budget = 2 * min(training, BUDGET / step_cost)
-        if not plan.finishes_on_all_rows:
-            budget = min(budget, max(training / 2, CHEAP_BUDGET / step_cost))
+        budget = min(training / 2, BUDGET / step_cost)
         is_affordable = max(budget, CHEAP_BUDGET / step_cost) >= 2 * _FIRST_EFFORT
         if not (is_affordable and any(probe_chains(tilts.annealer))):
             return run
         particles, in_data = tilts.anneal(), tilts.annealer.summary.hidden_states
         if state.chains is not None:  # An exact gradient leaves nothing to mend, only to report.
-            gap = share_gap(particles.hidden, particles.weights, in_data, _N_ROWS)
+            gap = share_gap(particles.hidden, particles.weights, in_data, N_SAMPLED_ROWS)
             if gap.in_model - gap.in_data > _SETTLING_GAP:
                 with suppress(DivergenceError):
                     state = _settled(plan, data, state, n_updates, particles)

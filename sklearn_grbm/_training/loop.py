@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from contextlib import nullcontext
 from typing import NamedTuple
 
 import numpy as np
@@ -85,10 +84,8 @@ def _run_epochs(
     loader, history = BatchLoader(backend, rows, trainer.principle.batch), []
     step, rate = 0, plan.learning_rate
     bar = tqdm(total=n_steps, unit="update", disable=not plan.verbose)
-    # Products with bits are kernels, which then take BLAS's threads.
-    threads = serial_blas() if trainer.model.layer.is_binary else nullcontext()
     # NumPy need not warn of overflow: check_divergence reports it, with a remedy.
-    with bar, threads, np.errstate(all="ignore"):
+    with bar, serial_blas(), np.errstate(all="ignore"):
         for epoch in range(1, n_epochs + 1):
             observer.begin()
             order = rows.epoch(rng)
@@ -117,7 +114,8 @@ def _run_epochs(
                 if stopping and math.isnan(score):
                     stopping.check(trainer, epoch)
                 return history, True
-            if stopping and stopping.should_stop:
+            # A plateau only ends the first part of a schedule, whose rate is yet to fall.
+            if stopping and not math.isnan(score) and stopping.should_stop(progress[1] < 1):
                 break
     return history, False
 

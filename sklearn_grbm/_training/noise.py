@@ -12,7 +12,7 @@ quick in a direction of little variance as in any other. Sigma keeps its own gra
 import numpy as np
 
 from .._backends import Array
-from .._model.device import MIN_EXPONENT, DeviceRBM
+from .._model.device import DeviceRBM
 from .._model.gaussian import SIGMA_FLOOR
 from .._model.scales import MIN_SPREAD_WEIGHT
 from .plan import Plan
@@ -114,38 +114,37 @@ class ScaleSampler:
 
     def __init__(self, model: DeviceRBM, batch_fraction: float) -> None:
         self._model, self._backend = model, model.backend
-        self._values = self._backend.from_numpy(model.layer.gaussian.scales[:, None])
+        scales = model.layer.gaussian.scales
+        self._scales, self._gains = map(self._backend.from_numpy, (scales, 1 / scales))
+        self._log_jacobians = self._backend.from_numpy(-model.n_normal * np.log(scales))
+        self._unit = self._backend.column_groups(np.array([0, len(scales)]))  # One softmax unit.
         self._rate = _WEIGHT_RATE * batch_fraction
 
     def _posterior(self, states: Array) -> Array:
-        """Return P(scale | row), of shape (n_scales, n_rows)."""
-        model, backend, xp = self._model, self._backend, self._backend.xp
+        """Return P(scale | row), of shape (n_rows, n_scales)."""
+        model, backend, xp, gains = self._model, self._backend, self._backend.xp, self._gains
         n, bias, normal = model.n_normal, model.visible_bias, xp.copy(states[:, : model.n_normal])
         field, fixed = normal @ model.weights[:n], model.hidden_bias
         if n < model.n_visible:
-            fixed = states[:, n:] @ model.weights[n:] + fixed
-        logits, no_change = xp.copy(field), 0 * field[:, 0]
-        gains = 1 / self._values + no_change
-        log_joint = gains * (normal @ bias[:n] - gains * backend.row_dots(normal, normal) / 2)
-        log_joint += xp.log(model.scale_weights[:, None]) - n * xp.log(self._values)
-        for scale, gain in enumerate(gains):
+            backend.add_bias(fixed := states[:, n:] @ model.weights[n:], model.hidden_bias)
+        squares = backend.row_dots(normal, normal)[:, None]
+        log_joint = gains * ((normal @ bias[:n])[:, None] - gains * squares / 2)
+        logits, no_change = xp.copy(field), 0 * squares[:, 0]
+        for scale, gain in enumerate(gains[:, None] + no_change):
             backend.temper(field, gain, fixed, model.hidden_bias, no_change, logits)
-            log_joint[scale] += backend.softplus_sum(logits)
-        odds = xp.exp(xp.maximum(log_joint - xp.amax(log_joint, 0), 2 * MIN_EXPONENT))
-        return odds / odds.sum(0)
+            log_joint[:, scale] += backend.softplus_sum(logits)
+        backend.softmax(log_joint, xp.log(model.scale_weights) + self._log_jacobians, self._unit)
+        return log_joint
 
     def rescale(self, states: Array, random: Array) -> Array:
         """Divide each state by a scale drawn from its posterior, and return that posterior."""
         posterior = self._posterior(states)
-        # Reservoir sampling: each scale in turn replaces the smaller ones with this chance.
-        replaces = posterior / posterior.cumsum(0)
-        self._backend.draw_bits(replaces, replaces, random)
-        scales = self._backend.xp.amax(replaces * self._values, 0)
-        states[:, : self._model.n_normal] /= scales[:, None]
+        self._backend.draw_levels(drawn := self._backend.xp.copy(posterior), self._unit, random)
+        states[:, : self._model.n_normal] /= (drawn @ self._scales)[:, None]
         return posterior
 
     def learn(self, posterior: Array, row_weight: Array) -> None:
         """Move the scales' weights towards their mean posterior in a batch."""
-        shares = (1 - MIN_SPREAD_WEIGHT) * (posterior @ row_weight)
-        spread = MIN_SPREAD_WEIGHT / len(posterior)
+        shares = (1 - MIN_SPREAD_WEIGHT) * (row_weight @ posterior)
+        spread = MIN_SPREAD_WEIGHT / len(shares)
         self._backend.lerp(self._model.scale_weights, shares + spread, self._rate)

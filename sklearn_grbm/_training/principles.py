@@ -75,7 +75,7 @@ class MaximumLikelihood(Principle):
         # hidden *= weight, for the product below. Its column sums are the hidden bias's gradient.
         backend.scale_rows(hidden, weight, out.hidden_bias)
         backend.column_moments(visible, weight, out.visible_bias, self._squares)
-        (backend.xp.matmul if from_means else model.matmul)(visible.T, hidden, out.weights)
+        (backend.matmul if from_means else model.matmul)(visible.T, hidden, out.weights)
         if n := model.n_normal:
             # By log sigma, it is the data's mean of ``v (v - b - W.h)`` less the model's. The
             # square of E[v | h] lacks the unit variance.

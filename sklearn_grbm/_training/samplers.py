@@ -7,7 +7,7 @@ import numpy as np
 
 from .._backends import Array
 from .._inference.chains import BaseDistribution, BlockChains
-from .._inference.collapsed import MAX_COUPLED_IN_TRAINING, collapsed_chains
+from .._inference.collapsed import chains_for
 from .._inference.exact import all_states, n_enumerated
 from .._model.device import MIN_EXPONENT
 from .state import TrainerContext
@@ -80,8 +80,7 @@ class Collapsed(Sampler):
 
     def __init__(self, context: TrainerContext) -> None:
         super().__init__(context)
-        base = BaseDistribution.zeros(self.model)
-        self._chains = collapsed_chains(self.model, base, self.hidden, MAX_COUPLED_IN_TRAINING)
+        self._chains = chains_for(self.model, BaseDistribution.zeros(self.model), self.hidden)
         self._beta = self.backend.zeros(self.n_rows) + 1
 
     def draw(self, data_hidden: Array, phase: Phase, random: Array) -> None:
@@ -89,7 +88,7 @@ class Collapsed(Sampler):
         for _ in range(self.n_steps):
             self._chains.move(self._beta, random)
         phase.hidden[...] = self.hidden
-        self.model.visible_given_states(self.hidden, phase.visible)
+        self._chains.visible_mean(phase.visible)
 
 
 class ParallelTempering(Sampler):

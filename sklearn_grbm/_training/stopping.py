@@ -14,10 +14,13 @@ from .training_set import N_ROUGH_CHAINS, Scores, TrainingSet
 MAX_BETAS = 1000
 """The longest schedule of a rough score."""
 
-# Checks are at least 25 updates apart, and then 30% of all updates so far. With one AIS
-# temperature for ten updates, they take a steady small share of the time.
-_MIN_INTERVAL, _INTERVAL_SHARE, _UPDATES_PER_BETA = 25, 0.3, 10
+# Checks are at least 50 updates apart, and then 40% of all updates so far. With one AIS
+# temperature for 16 updates, they take a steady small share of the time.
+_MIN_INTERVAL, _INTERVAL_SHARE, _UPDATES_PER_BETA = 50, 0.4, 16
 _MIN_UPDATES = 1000  # The score can dip at first, before the hidden units specialise.
+# Learning has ended if the last two checks, which double the updates, gained less than both so
+# many nats and this share of all that training has gained.
+_PLATEAU_NATS, _PLATEAU_SHARE = 0.15, 0.07
 # Training has collapsed if the kept model is from the first quarter of the run, and a later one is
 # worse on training rows by over 1 nat plus 0.01 for each column.
 _EARLY_SHARE, _COLLAPSE_PER_COLUMN = 0.25, 0.01
@@ -46,12 +49,14 @@ class EarlyStopping:
     afterwards, so such a loss is *excused*.
     """
 
+    _best: Scores
+
     def __init__(self, trainer: Trainer, validation: Rows) -> None:
         self._data, self._validation, self._plan = trainer.data, validation, trainer.plan
         self._seed, self._first_update = trainer.seed, trainer.n_updates
-        self._best: Scores | None = None
         self._last_check = 0  # Updates from the start of this run to the latest check.
         self._worse: list[tuple[float, RBM]] = []  # The checks since the kept one, with scores.
+        self._history: list[float] = []  # The scores of all checks.
         self.fallback: TrainingState | None = None
         """The best checkpoint, if a loss beside it was excused."""
         self.check(trainer, n_epochs=0)
@@ -68,7 +73,8 @@ class EarlyStopping:
         """Score the trainer's model, keep it unless it is clearly worse, and return the score."""
         self._last_check, state = trainer.n_updates - self._first_update, trainer.checkpoint()
         new = self._scores(state.result, self._validation)
-        best, score = self._best or new, float(new.values.mean())
+        best, score = self._best if self._history else new, float(new.values.mean())
+        self._history.append(score)
         if score - new.error >= best.values.mean() - best.error:
             self._best, self._best_state, self.fallback, best = new, state, None, new
         loss = best.values.mean() - score
@@ -94,9 +100,16 @@ class EarlyStopping:
             self.fallback = self._best_state
         return are_stuck
 
-    @property
-    def should_stop(self) -> bool:
-        return len(self._worse) >= self._plan.n_iter_no_change and self._last_check >= _MIN_UPDATES
+    def _has_levelled_off(self) -> bool:
+        scores = np.array(self._history)
+        now, before = scores[-2:].mean(), scores[-4:][:2].mean()  # Pairs, as one check is noisy.
+        gain = max(abs(now - before), self._best.error / 2)
+        return bool(gain < min(_PLATEAU_NATS, _PLATEAU_SHARE * (now - scores[0])))
+
+    def should_stop(self, may_level_off: bool) -> bool:
+        is_worse = len(self._worse) >= self._plan.n_iter_no_change
+        is_over = is_worse or (may_level_off and self._has_levelled_off())
+        return is_over and self._last_check >= _MIN_UPDATES
 
     def has_collapsed(self) -> bool:
         if self.kept.n_updates - self._first_update >= _EARLY_SHARE * self._last_check:

@@ -36,7 +36,7 @@ _AVERAGING_POWER = 8  # Iterate t has a weight of about t**8 (Shamir & Zhang 201
 # A prime stride keeps out of step with short epochs.
 _AVERAGING_STRIDE, _N_UNSTRIDED = 7, 70
 _LARGE_WEIGHT = 25.0  # Catches indicator units, whose weights are at least 2 / SIGMA_FLOOR = 40.
-_UPDATES_PER_PROPOSAL = 32  # Jumps stay valid with old proposals, and fresh ones are costly.
+_UPDATES_PER_PROPOSAL = 64  # Jumps stay valid with old proposals, and fresh ones are costly.
 
 
 class DivergenceError(ValueError):
@@ -72,7 +72,7 @@ class Trainer:
         correction = self.parametrization.correction
         self.optimizer = OPTIMIZERS[plan.optimizer](context, self.gradient, correction)
         self._scales = ScaleSampler(model, fraction) if rbm.has_scales else None
-        self._noise = self._jumps = self._proposals = None
+        self._noise = self._jumps = None
         if data.covariance is not None and model.n_normal:
             self._noise = FullNoise(model, data.covariance, plan)
         if plan.jumps and (chains := self.principle.chains) is not None:
@@ -141,9 +141,9 @@ class Trainer:
             self._update_average(self.average)
         if self._jumps and self.n_updates % self._jumps.interval == 0:
             rng = np.random.default_rng([self.seed, Stream.JUMPS, self.n_updates])
-            if self._proposals is None or self.n_updates % _UPDATES_PER_PROPOSAL == 0:
-                _, self._proposals = self._encode(self.rows.sample(N_PROPOSAL_ROWS, rng).read())
-            self._jumps.jump(self._proposals, rng)
+            if not self._jumps.has_proposals or self.n_updates % _UPDATES_PER_PROPOSAL == 0:
+                self._jumps.propose(self._encode(self.rows.sample(N_PROPOSAL_ROWS, rng).read())[1])
+            self._jumps.jump(rng)
 
     def _update_average(self, average: DeviceRBM) -> None:
         self._n_averaged += 1

@@ -132,18 +132,20 @@ def test_bits_matmul(n_rows, n_bits, width, density, flip_left, flip_right):
 @given(sizes, st.sampled_from([1, 2, 15, 16, 17, 32, 70]), st.booleans())
 def test_sweep_is_gibbs_sampling_of_one_bit_after_another(n_rows, width, own_bases):
     rng = np.random.default_rng(0)
-    coupling = np.triu(rng.normal(size=(width, width)), 1)
-    coupling += coupling.T
+    weights, offset = rng.normal(size=(n_rows + 2, width)) / 3, rng.normal(size=n_rows + 2)
     bits, beta = (rng.random((n_rows, width)) < 0.4).astype(float), rng.random(n_rows)
-    base, bias = rng.normal(size=(n_rows, width) if own_bases else width), rng.normal(size=width)
-    arrays = [CPU.from_numpy(x) for x in (bits, bits @ coupling, coupling, base, bias, beta)]
+    base, bias = rng.normal(size=(2, n_rows, width) if own_bases else (2, width))
+    beta[0], mean = 0, bits @ weights.T + offset
+    arrays = [CPU.from_numpy(x) for x in (bits, mean, weights.T, base, bias, beta)]
     CPU.gibbs_sweep(*arrays, CPU.random_stream(0))
     for j in range(width):
         # Under one key, `draw_bits` draws the same uniform numbers.
         chance = np.zeros_like(bits)
-        chance[:, j] = expit((1 - beta) * base[..., j] + beta * (bias[j] + bits @ coupling[j]))
+        off = bits @ weights.T + offset - bits[:, [j]] * weights[:, j]
+        gain = ((off + weights[:, j]) ** 2 - off**2).sum(axis=1) / 2
+        chance[:, j] = expit((1 - beta) * base[..., j] + beta * (bias[..., j] + gain))
         drawn = CPU.zeros(n_rows, width)
         CPU.draw_bits(CPU.from_numpy(chance), drawn, CPU.random_stream(0))
         bits[:, j] = drawn[:, j]
     np.testing.assert_array_equal(arrays[0], bits)
-    assert_allclose(arrays[1], bits @ coupling, atol=1e-4)
+    assert_allclose(arrays[1], bits @ weights.T + offset, atol=1e-4)

@@ -29,9 +29,7 @@ def cases(n, k, scale=1.0):
         return scale * rng.normal(size=shape)
 
     random, bits = CPU.random_stream(1), rng.random((n, k)) < 0.3
-    coupling = np.triu(normal(k, k), 1) / 4
-    coupling += coupling.T
-    chains = bits, bits @ coupling, coupling, normal(k), normal(k), rng.random(n), random
+    chains = bits, normal(n, 5), normal(k, 5) / 4, normal(k), normal(k), rng.random(n), random
     moments = [normal(n, k), normal(n, k), normal(2, n), normal(3, k), normal(n, k)]
     moments += [rng.random((n, k)), 0.1, 0.7]
     projected = normal(n, k), normal(n, k), normal(n), normal(k), normal(k), normal(n), normal(k)
@@ -63,7 +61,7 @@ def cases(n, k, scale=1.0):
             for share in (0.0, 0.1)
         ),
         ("gibbs_sweep", *chains),
-        ("gibbs_sweep", *chains[:3], normal(n, k), *chains[4:]),
+        ("gibbs_sweep", *chains[:3], normal(n, k), normal(n, k), *chains[5:]),
     ]
 
 

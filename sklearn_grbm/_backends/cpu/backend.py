@@ -1,6 +1,7 @@
 """The default back end: NumPy's BLAS for products of real matrices, numba kernels for the rest."""
 
 from collections.abc import Callable
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,11 @@ from ..interface import Backend
 from ..threads import run_in_threads
 from . import bits, kernels, levels, softplus
 from .jit import aligned_zeros
+from .vectors import LANES
 
-_MAX_THIN_SIDE = 16  # A matrix with a side this short does not repay packing the bits.
+_MAX_THIN_SIDE = 16  # A matrix with a side this short, or of one square, does not repay packing the bits.
+_MIN_STRIP = 240  # The columns of a product that one thread takes. Fewer would slow BLAS down.
+_WORK_PER_NUMBER = 64  # For a pass over several arrays, which waits for memory.
 
 
 class CPUBackend(Backend):
@@ -35,14 +39,10 @@ class CPUBackend(Backend):
     logsumexp_sum = staticmethod(levels.logsumexp_sum)
     row_dots = staticmethod(kernels.row_dots)
     column_dots = staticmethod(kernels.column_dots)
-    temper = staticmethod(kernels.temper)
     column_moments = staticmethod(kernels.column_moments)
     scale_rows = staticmethod(kernels.scale_rows)
     add_bias = staticmethod(kernels.add_bias)
     lerp = staticmethod(kernels.lerp)
-    add_and_project = staticmethod(kernels.add_and_project)
-    optimizer_step = staticmethod(kernels.optimizer_step)
-    gibbs_sweep = staticmethod(kernels.gibbs_sweep)
     flip_workspace = staticmethod(softplus.FlipWorkspace)
 
     def from_numpy(self, values: ndarray) -> ndarray:
@@ -73,8 +73,43 @@ class CPUBackend(Backend):
     def column_groups(self, edges: ndarray) -> ndarray:
         return edges.copy()  # A saved model's own may be read-only, which would compile anew.
 
+    def temper(self, field: ndarray, gain: ndarray, base: ndarray, *others: ndarray) -> None:  # type: ignore[override]
+        kernels.temper(field, gain, base if base.ndim > 1 else base[None], *others)
+
+    def gibbs_sweep(self, *arrays: ndarray) -> None:  # type: ignore[override]
+        state, mean, weights, base, bias, beta, random = arrays
+        arrays = state, mean, weights, *np.atleast_2d(base, bias), beta
+        n_groups, work = -(-len(state) // LANES), 2 * len(state) * weights.size
+        key = np.uint64(kernels.next_key(random))
+        run_in_threads(kernels.gibbs_sweep, n_groups, work, arrays, key)
+
+    def optimizer_step(self, gradient: ndarray, *arguments: Any) -> None:  # type: ignore[override]
+        work = _WORK_PER_NUMBER * gradient.size
+        run_in_threads(kernels.optimizer_step, len(gradient), work, gradient, *arguments)
+
+    def add_and_project(self, matrix: ndarray, *arguments: ndarray) -> None:  # type: ignore[override]
+        *inputs, column_sums, row_sums, growth = arguments
+        sums = np.zeros((-(-len(matrix) // kernels.ROWS_PER_SUM), 2, len(growth)), np.float32)
+        work = _WORK_PER_NUMBER / 2 * matrix.size
+        run_in_threads(kernels.add_and_project, len(sums), work, matrix, *inputs, row_sums, sums)
+        column_sums[...], growth[...] = np.add.reduce(sums)
+
+    def matmul(self, left: ndarray, right: ndarray, out: ndarray) -> None:
+        n_strips = max(out.shape[1] // _MIN_STRIP, 1)
+
+        def multiply(first: int, last: int) -> None:
+            edges = [out.shape[1] * i // n_strips for i in range(first, last + 1)]
+            for start, end in pairwise(edges):
+                np.matmul(left, right[:, start:end], out=out[:, start:end])
+
+        run_in_threads(
+            multiply,
+            n_strips,
+            len(left) * right.size,
+        )
+
     def bits_matmul(self, left: ndarray, right: ndarray, out: ndarray) -> None:
-        if min(right.shape) <= _MAX_THIN_SIDE:
+        if min(right.shape) <= _MAX_THIN_SIDE or right.size <= bits.SIDE**2:
             np.matmul(left, right, out=out)
             return
         words = bits.pack_rows(left) if left.flags.c_contiguous else bits.pack_columns(left.T)

@@ -1,11 +1,23 @@
 """Element-wise and random CPU kernels. ``interface.Backend`` says what each computes."""
 
+from typing import Any
+
 import numpy as np
 from numpy import float32, ndarray, uint64
 
 from . import jit
-from .jit import HALF, ONE, TWO, ZERO, aligned_scratch, kernel, prefer_wide_vectors
-from .vectors import LANES, copy_run, greater_lanes, load, lowest_one, splat, store
+from .jit import (
+    HALF,
+    ONE,
+    TWO,
+    ZERO,
+    aligned_scratch,
+    inlined,
+    inlined_sum,
+    kernel,
+    prefer_wide_vectors,
+)
+from .vectors import LANES, is_greater, load, splat, store
 
 # Smaller values are set to zero: arithmetic on subnormal numbers is a hundred times slower.
 _NEGLIGIBLE = float32(1e-15)
@@ -39,6 +51,11 @@ def add_normal(values: ndarray, random: ndarray) -> None:
         second[i] += y
     if flat.size % 2:
         second[half] += jit.normal_pair(radius_key, angle_key, half)[0]
+
+
+@kernel
+def next_key(random: ndarray) -> uint64:
+    return jit.next_key(random)
 
 
 @kernel
@@ -81,25 +98,29 @@ def softplus_sum(logits: ndarray) -> ndarray:
 
 @kernel
 def temper(
-    field: ndarray, gain: ndarray, base: ndarray, bias: ndarray, beta: ndarray, out: ndarray
+    field: ndarray, gain: ndarray, bases: ndarray, bias: ndarray, beta: ndarray, out: ndarray
 ) -> None:
     prefer_wide_vectors()
-    bases = base.reshape(-1, field.shape[1]) if field.size else field
     for n in range(field.shape[0]):
         row_gain, row_beta, m = gain[n], beta[n], min(n, len(bases) - 1)
         for k in range(field.shape[1]):
             out[n, k] = row_gain * field[n, k] + bases[m, k] + row_beta * (bias[k] - bases[m, k])
 
 
+@inlined_sum
+def _dot(left: ndarray, right: ndarray) -> float32:
+    total = ZERO
+    for k in range(len(left)):
+        total += left[k] * right[k]
+    return total
+
+
 @kernel
 def row_dots(left: ndarray, right: ndarray) -> ndarray:
     prefer_wide_vectors()
     out = np.empty(len(left), float32)
-    for n in range(left.shape[0]):
-        total = ZERO
-        for k in range(left.shape[1]):
-            total += left[n, k] * right[n, k]
-        out[n] = total
+    for n in range(len(left)):
+        out[n] = _dot(left[n], right[n])
     return out
 
 
@@ -145,24 +166,28 @@ def lerp(values: ndarray, other: ndarray, fraction: float) -> None:
         values[i] += step * (other[i] - values[i])
 
 
+ROWS_PER_SUM = 100
+
+
 @kernel
 def add_and_project(
     matrix: ndarray,
     change: ndarray,
     row_weight: ndarray,
     column_weight: ndarray,
-    column_sums: ndarray,
     row_sums: ndarray,
-    growth: ndarray,
+    sums: ndarray,
+    first: int,
+    last: int,
 ) -> None:
+    """Each run of ``ROWS_PER_SUM`` rows has its own column sums and growth in ``sums``."""
     prefer_wide_vectors()
-    for k in range(matrix.shape[1]):
-        column_sums[k] = growth[k] = ZERO
-    for n in range(matrix.shape[0]):
-        weight, total = row_weight[n], ZERO
-        for k in range(matrix.shape[1]):
-            step, old = change[n, k], matrix[n, k]
-            matrix[n, k] = old + step
+    for n in range(first * ROWS_PER_SUM, min(last * ROWS_PER_SUM, len(matrix))):
+        row, steps, weight, total = matrix[n], change[n], row_weight[n], ZERO
+        column_sums, growth = sums[n // ROWS_PER_SUM, 0], sums[n // ROWS_PER_SUM, 1]
+        for k in range(len(row)):
+            step, old = steps[k], row[k]
+            row[k] = old + step
             column_sums[k] += weight * step
             growth[k] += step * (TWO * old + step)
             total += step * column_weight[k]
@@ -181,11 +206,13 @@ def optimizer_step(
     scale: float,
     momentum: float,
     second_rate: float,
+    first: int,
+    last: int,
 ) -> None:
     prefer_wide_vectors()
     step_size = float32(rate)
     scale32, momentum32, second_rate32 = float32(scale), float32(momentum), float32(second_rate)
-    for n in range(gradient.shape[0]):
+    for n in range(uint64(first), uint64(last)):
         a, b = left[0, n], left[1, n]
         for k in range(gradient.shape[1]):
             value = gradient[n, k] - a * right[0, k] - b * right[1, k] + right[2, k] * values[n, k]
@@ -202,46 +229,81 @@ def optimizer_step(
             gradient[n, k] = step * value
 
 
-@kernel
-def gibbs_sweep(
-    state: ndarray,
-    field: ndarray,
-    coupling: ndarray,
-    base: ndarray,
-    bias: ndarray,
-    beta: ndarray,
-    random: ndarray,
+_UNITS_PER_PASS = 4  # A pass over the means then has as many products as a core can take.
+_WIDTH, _NEVER = uint64(LANES), float32(1e30)
+
+
+@inlined
+def _redrawn(bits: ndarray, thresholds: ndarray, unit: int, field: Any) -> Any:
+    """Redraw one unit in all lanes, and return its change."""
+    old, new = load(bits, unit * LANES), is_greater(field, load(thresholds, unit * LANES))
+    store(bits, unit * LANES, new)
+    return new - old
+
+
+@inlined
+def _sweep_lanes(
+    bits: ndarray, means: ndarray, thresholds: ndarray, weights: ndarray, dots: ndarray
 ) -> None:
-    """Draws a threshold for each bit, then tests sixteen bits at a time for the next flip."""
+    """Each pass over the means adds the changes of four units, and takes the next four's fields."""
+    end = uint64(len(weights) - 1)
+    change_0 = change_1 = change_2 = change_3 = splat(ZERO)
+    i0 = i1 = i2 = i3 = end
+    for j in range(0, len(weights) + _UNITS_PER_PASS, _UNITS_PER_PASS):
+        j0, j1 = min(uint64(j), end), min(uint64(j + 1), end)
+        j2, j3 = min(uint64(j + 2), end), min(uint64(j + 3), end)
+        field_0 = field_1 = field_2 = field_3 = splat(ZERO)
+        for d in range(uint64(weights.shape[1])):
+            mean = load(means, d * _WIDTH) + change_0 * splat(weights[i0, d])
+            mean = mean + change_1 * splat(weights[i1, d]) + change_2 * splat(weights[i2, d])
+            store(means, d * _WIDTH, mean := mean + change_3 * splat(weights[i3, d]))
+            field_0 += mean * splat(weights[j0, d])
+            field_1 += mean * splat(weights[j1, d])
+            field_2 += mean * splat(weights[j2, d])
+            field_3 += mean * splat(weights[j3, d])
+        i0, i1, i2, i3 = j0, j1, j2, j3
+        change_0 = _redrawn(bits, thresholds, j, field_0)
+        change_1 = _redrawn(bits, thresholds, j + 1, field_1 + change_0 * splat(dots[1, j1]))
+        field_2 += change_0 * splat(dots[2, j2]) + change_1 * splat(dots[1, j2])
+        change_2 = _redrawn(bits, thresholds, j + 2, field_2)
+        field_3 += change_0 * splat(dots[3, j3]) + change_1 * splat(dots[2, j3])
+        change_3 = _redrawn(bits, thresholds, j + 3, field_3 + change_2 * splat(dots[1, j3]))
+
+
+@kernel
+def gibbs_sweep(arrays: tuple[ndarray, ...], key: uint64, first: int, last: int) -> None:
+    """Sweep the groups of chains from ``first`` to ``last``. Each chain has a lane of a vector."""
     prefer_wide_vectors()
-    key, (n_rows, n_bits) = jit.next_key(random), state.shape
-    width = -(-n_bits // LANES) * LANES
-    sums, bits, threshold = aligned_scratch(width), aligned_scratch(width), aligned_scratch(width)
-    threshold[n_bits:] = 1e30  # The padding never turns on.
-    # The last vector of each row of couplings, padded, so that no read passes the matrix's end.
-    last, tails = width - LANES, aligned_scratch(n_bits * LANES)
+    state, mean, weights, bases, biases, beta = arrays
+    (n_rows, n_bits), n_normal = state.shape, weights.shape[1]
+    dots = np.empty((_UNITS_PER_PASS, n_bits), float32)  # Of rows j and j - i of the weights.
     for j in range(n_bits):
-        copy_run(coupling, j * n_bits + last, tails, j * LANES, n_bits - last)
-    bases = base.reshape(-1, n_bits)
-    for n in range(n_rows):
-        row_beta, m = beta[n], min(n, len(bases) - 1)
-        for j in range(n_bits):
-            u = jit.uniform(key, n * n_bits + j)
-            threshold[j] = jit.log(u / (ONE - u)) - bases[m, j] - row_beta * (bias[j] - bases[m, j])
-        copy_run(field, n * n_bits, sums, 0, n_bits)
-        copy_run(state, n * n_bits, bits, 0, n_bits)
-        for first in range(0, width, LANES):
-            limit, is_on = load(threshold, first), greater_lanes(load(bits, first), splat(HALF))
-            flips = greater_lanes(splat(row_beta) * load(sums, first), limit) ^ is_on
-            while flips:
-                lane = lowest_one(flips)
-                j = first + lane
-                bits[uint64(j)] = ONE - bits[uint64(j)]
-                change = splat(TWO * bits[uint64(j)] - ONE)
-                for k in range(0, last, LANES):
-                    store(sums, k, load(sums, k) + change * load(coupling, j * n_bits + k))
-                store(sums, last, load(sums, last) + change * load(tails, j * LANES))
-                flips = greater_lanes(splat(row_beta) * load(sums, first), limit) ^ is_on
-                flips &= ~uint64(1) << uint64(lane)
-        copy_run(sums, 0, field, n * n_bits, n_bits)
-        copy_run(bits, 0, state, n * n_bits, n_bits)
+        for i in range(_UNITS_PER_PASS):
+            dots[i, j] = _dot(weights[j], weights[max(j - i, 0)])
+    size = (n_bits + 2 * _UNITS_PER_PASS) * LANES
+    bits, thresholds, row = aligned_scratch(size), aligned_scratch(size), aligned_scratch(n_bits)
+    means = aligned_scratch(n_normal * LANES)
+    for j in range(size):
+        thresholds[j] = _NEVER  # For the padding.
+    for top in range(first * LANES, last * LANES, LANES):
+        lanes = range(uint64(min(LANES, n_rows - top)))
+        for lane in lanes:
+            n = top + np.int64(lane)
+            base, bias = bases[min(n, len(bases) - 1)], biases[min(n, len(biases) - 1)]
+            gain, old, squares = ONE / (beta[n] + _NEGLIGIBLE), state[n], dots[0]
+            for j in range(n_bits):
+                u = jit.uniform(key, n * n_bits + j)
+                row[j] = jit.log(u / (ONE - u))
+            for j in range(n_bits):
+                own = bias[j] + (HALF - old[j]) * squares[j]
+                row[j] = gain * (row[j] - base[j]) + base[j] - own
+            for j in range(uint64(n_bits)):
+                thresholds[j * _WIDTH + lane], bits[j * _WIDTH + lane] = row[j], state[n, j]
+            for d in range(uint64(n_normal)):
+                means[d * _WIDTH + lane] = mean[n, d]
+        _sweep_lanes(bits, means, thresholds, weights, dots)
+        for lane in lanes:
+            for j in range(uint64(n_bits)):
+                state[uint64(top) + lane, j] = bits[j * _WIDTH + lane]
+            for d in range(uint64(n_normal)):
+                mean[uint64(top) + lane, d] = means[d * _WIDTH + lane]

@@ -115,6 +115,12 @@ def greater_lanes(builder: Any, left: Any, right: Any) -> Any:
     return builder.zext(builder.bitcast(flags, ir.IntType(LANES)), ir.IntType(64))
 
 
+@_instruction(_VECTOR, _VECTOR, _VECTOR)
+def is_greater(builder: Any, left: Any, right: Any) -> Any:
+    """1 in the lanes that are greater on the left, and 0 in the others."""
+    return builder.uitofp(builder.fcmp_ordered(">", left, right), _LANES)
+
+
 @_instruction(types.int64, types.uint64)
 def count_ones(builder: Any, word: Any) -> Any:
     return builder.ctpop(word)

@@ -16,7 +16,7 @@ from ..._data.rows import WORKSPACE_SIZE, finite_scores, map_rows, map_rows_alik
 from ..._model.bits import softplus_sum
 from ..._model.device import DeviceRBM
 from ..chains import BaseDistribution
-from ..collapsed import CollapsedChains
+from ..collapsed import CollapsedChains, with_fewest_units
 from ..exact import all_states
 from .evidence import BitEvidence, Branch, GaussianEvidence
 from .posterior import MAX_ENUMERATED_UNITS, Posterior
@@ -173,7 +173,7 @@ class _RowChains:
             return gibbs_step
         chains = CollapsedChains(model, BaseDistribution.zeros(model), hidden)
         chains.refresh()
-        chains.coupled_input += backend.from_numpy(branch.hidden_biases[rows])
+        chains.hidden_bias = backend.from_numpy(branch.hidden_biases[rows])
         beta = backend.zeros(len(hidden)) + 1
 
         def sweep() -> Array:
@@ -197,7 +197,7 @@ class _RowChains:
         backend, (rbm, *_), n_branches = self._backend, self._branches[0], len(self._branches)
         if rbm.visible.is_binary:
             self._pull_to_cells()
-        models = [DeviceRBM(backend, branch.rbm) for branch in self._branches]
+        models = [DeviceRBM(backend, with_fewest_units(branch.rbm)) for branch in self._branches]
         shares = np.zeros((n_branches, len(self._effective_sizes)))
         sums = np.zeros((*shares.shape, rbm.weights.shape[not rbm.visible.is_binary]))
         n_steps = _STEPS_PER_SCALE_MOVE if n_branches > 1 else _N_BURN_IN_STEPS
