@@ -11,6 +11,7 @@ import pytest
 from helpers import CPU, data_for, quick
 
 import sklearn_grbm
+from sklearn_grbm._backends.cpu import missing_cells
 
 PACKAGE = Path(sklearn_grbm.__file__).parent
 COUNT_COMPILATIONS = """
@@ -99,3 +100,35 @@ def test_rates_of_any_type_share_one_compiled_update(estimator):
     for rate, momentum in (0.01, 0.5), (np.float32(0.01), 0):
         quick(estimator, max_iter=2, learning_rate=rate, momentum=momentum).fit(data_for(estimator))
     assert len(CPU.optimizer_step.signatures) == len(CPU.lerp.signatures) == 1
+
+
+COUNT_MACHINE_CODE = """
+import gc
+import numpy as np
+from numba.core.codegen import JITCodeLibrary
+from sklearn_grbm._backends.cpu import kernels
+names, finish = [], JITCodeLibrary._finalize_specific
+JITCodeLibrary._finalize_specific = lambda self: (names.append(self.name), finish(self))
+for switch in gc.enable, gc.disable:
+    switch()
+    field = np.zeros((2, 3), np.float32 if gc.isenabled() else np.float64)
+    kernels.sigmoid(field, field[0].copy())
+    print(int(gc.isenabled()), int(np.allclose(field, 0.5)))
+for name in "sigmoid", "add_bias", "exp":
+    print(sum(own.startswith(name) for own in names))
+"""
+
+
+@pytest.mark.slow
+def test_only_the_called_kernel_gets_machine_code_and_the_collector_is_restored(backends, tmp_path):
+    assert run(COUNT_MACHINE_CODE, tmp_path) == [1, 1, 0, 1, 2, 0, 0]
+
+
+@pytest.mark.slow
+def test_all_work_on_missing_cells_shares_one_compiled_kernel():
+    X = np.random.default_rng(0).normal(size=(60, 3))
+    X[::4, 1] = np.nan
+    model = sklearn_grbm.MixedRBM(n_components=4, max_iter=2, random_state=0).fit(X)
+    for method in model.score_samples, model.impute, model.transform:
+        method(X)
+    assert len(missing_cells._each_row.signatures) == 1

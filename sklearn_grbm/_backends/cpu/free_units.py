@@ -19,9 +19,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy import ndarray
 
-from .jit import inlined, inlined_sum, prefer_wide_vectors, subroutine
-from .kernels import add_normal, draw_bits, sigmoid, softplus_sum
-from .levels import draw_levels, normalize
+from . import jit
+from .jit import in_place, inlined, inlined_sum, prefer_wide_vectors, subroutine
+from .kernels import add_normal, softplus_sum
+from .levels import draw_levels
 
 
 class TableModel(NamedTuple):
@@ -74,8 +75,9 @@ def dot(left: ndarray, right: ndarray) -> float:
     return total
 
 
-@inlined
+@in_place  # A copy in each of its many callers would be slow to compile.
 def add_multiple(out: ndarray, factor: float, vector: ndarray) -> None:
+    prefer_wide_vectors()
     for k in range(len(vector)):
         out[k] += factor * vector[k]
 
@@ -88,6 +90,21 @@ def add_product(out: ndarray, factors: ndarray, matrix: ndarray, sign: float) ->
             factor = sign * factors[j]
             for k in range(len(out)):
                 out[k] += factor * matrix[j, k]
+
+
+@in_place
+def normalize(logs: ndarray) -> float:
+    """Replace log-weights by weights that sum to 1, and return the log of their old sum."""
+    prefer_wide_vectors()
+    top, total = logs[0], 0.0
+    for i in range(len(logs)):
+        top = logs[i] if logs[i] > top else top
+    for i in range(len(logs)):
+        logs[i] = jit.exp(logs[i] - top)
+        total += logs[i]
+    for i in range(len(logs)):
+        logs[i] /= total
+    return top + np.log(total)
 
 
 @subroutine
@@ -140,11 +157,11 @@ def free_units(model: TableModel, cells: ndarray) -> FreeUnits:
             add_multiple(hidden_bias, 1.0, model.weights[level])
             constant += model.bias[level]
 
-    basis, origin = np.zeros((n_missing, n_normal)), np.empty(n_missing)
+    basis, origin = np.zeros((n_missing, n_normal)), np.zeros(n_missing)
     for i in range(n_missing):
         add_multiple(basis[i], 1.0, model.encoding[sources[i]])
     decoding, log_jacobian = orthonormalize(basis)
-    bias, weights = np.empty(edges[-1]), np.zeros((edges[-1], n_hidden))
+    bias, weights = np.zeros(edges[-1]), np.zeros((edges[-1], n_hidden))
     constant -= dot(model.bias[:n_normal], model.bias) / 2
     for i in range(n_missing):
         origin[i], bias[i] = dot(basis[i], seen), dot(basis[i], model.bias)
@@ -168,18 +185,19 @@ def free_units(model: TableModel, cells: ndarray) -> FreeUnits:
 
 
 @subroutine
-def hidden_logits(free: FreeUnits, states: ndarray) -> ndarray:
-    logits = np.zeros((len(states), len(free.hidden_bias)))
+def hidden_logits(states: ndarray, weights: ndarray, hidden_bias: ndarray) -> ndarray:
+    logits = np.zeros((len(states), len(hidden_bias)))
     for n in range(len(states)):
-        add_multiple(logits[n], 1.0, free.hidden_bias)
-        add_product(logits[n], states[n], free.weights, 1.0)
+        add_multiple(logits[n], 1.0, hidden_bias)
+        add_product(logits[n], states[n], weights, 1.0)
     return logits
 
 
 @subroutine
 def log_joint(free: FreeUnits, states: ndarray) -> ndarray:
     """Return ``log p(row, state) + log Z`` for each state, with the hidden units summed out."""
-    result, n_normal = softplus_sum(hidden_logits(free, states)), free.edges[0]
+    logits = hidden_logits(states, free.weights, free.hidden_bias)
+    result, n_normal = softplus_sum(logits), free.edges[0]
     for n in range(len(states)):
         result[n] += free.constant + dot(states[n, n_normal:], free.bias[n_normal:])
         for i in range(n_normal):
@@ -189,11 +207,12 @@ def log_joint(free: FreeUnits, states: ndarray) -> ndarray:
 
 @subroutine
 def means_given_hidden(free: FreeUnits, hidden: ndarray) -> ndarray:
-    means = np.empty((len(hidden), len(free.bias)))
+    means = np.zeros((len(hidden), len(free.bias)))
     for n in range(len(hidden)):
         for i in range(len(free.bias)):
             means[n, i] = free.bias[i] + dot(hidden[n], free.weights[i])
-    normalize(means, free.edges)
+        for unit in range(len(free.edges) - 1):
+            normalize(means[n, free.edges[unit] : free.edges[unit + 1]])
     return means
 
 
@@ -214,24 +233,6 @@ def draw_states(free: FreeUnits, means: ndarray, random: ndarray) -> ndarray:
 
 
 @subroutine
-def _level_probabilities(free: FreeUnits, logits: ndarray, first: int, last: int) -> ndarray:
-    """Return those (n_chains, n_levels) of one unit, given the hidden logits from all others."""
-    prefer_wide_vectors()
-    probabilities = np.empty((len(logits), last - first))
-    options = np.empty((last - first, logits.shape[1]), np.float32)
-    for n in range(len(logits)):
-        for level in range(last - first):
-            weights = free.weights[first + level]
-            for k in range(logits.shape[1]):
-                options[level, k] = logits[n, k] + weights[k]
-        summed = softplus_sum(options)
-        for level in range(last - first):
-            probabilities[n, level] = free.bias[first + level] + summed[level]
-    normalize(probabilities, np.array([0, last - first]))
-    return probabilities
-
-
-@subroutine
 def step(
     free: FreeUnits, states: ndarray, totals: ndarray, random: ndarray, is_random: bool
 ) -> ndarray:
@@ -241,24 +242,33 @@ def step(
     level. Its probabilities are added to ``totals`` (n_free,). Unless ``is_random``, every draw is
     replaced by its mean, which makes this a mean-field update.
     """
-    hidden, edges = hidden_logits(free, states), free.edges
+    prefer_wide_vectors()
+    hidden = hidden_logits(states, free.weights, free.hidden_bias)
+    edges, n_hidden = free.edges, hidden.shape[1]
     for unit in range(len(edges) - 1):
         first, last = edges[unit], edges[unit + 1]
+        weights = free.weights[first:last]
+        options = np.empty(weights.shape, np.float32)  # The hidden logits for each level.
         for n in range(len(states)):
-            add_product(hidden[n], states[n, first:last], free.weights[first:last], -1.0)
-        levels = _level_probabilities(free, hidden, first, last)
-        for n in range(len(states)):
-            add_multiple(totals[first:last], 1.0, levels[n])
-        if is_random:
-            draw_levels(levels, np.array([0, last - first]), random)
-        for n in range(len(states)):
-            add_product(hidden[n], levels[n], free.weights[first:last], 1.0)
+            add_product(hidden[n], states[n, first:last], weights, -1.0)
             for level in range(last - first):
-                states[n, first + level] = levels[n, level]
-    sigmoid(hidden, np.zeros(hidden.shape[1]))
-    if is_random:
-        draw_bits(hidden, hidden, random)
+                for k in range(n_hidden):
+                    options[level, k] = hidden[n, k] + weights[level, k]
+            summed = softplus_sum(options)
+            for level in range(last - first):
+                states[n, first + level] = free.bias[first + level] + summed[level]
+            normalize(states[n, first:last])
+            for level in range(first, last):
+                totals[level] += states[n, level]
+        if is_random:
+            draw_levels(states, edges[unit : unit + 2], random)
+        for n in range(len(states)):
+            add_product(hidden[n], states[n, first:last], weights, 1.0)
+    key = jit.next_key(random) if is_random else np.uint64(0)
     for n in range(len(states)):
+        for k in range(n_hidden):
+            mean = jit.expit(hidden[n, k])
+            hidden[n, k] = jit.uniform(key, n * n_hidden + k) < mean if is_random else mean
         for i in range(edges[0]):
             states[n, i] = free.bias[i] + dot(hidden[n], free.weights[i])
     if is_random:
@@ -266,19 +276,17 @@ def step(
     return hidden
 
 
-@subroutine
+@in_place
 def write_numbers(model: TableModel, free: FreeUnits, state: ndarray, cells: ndarray) -> float:
     """Write the missing numbers of one state into ``cells``, and return the state's scale."""
     scale = dot(model.scales, state[len(free.sources) :])
     for j in range(free.edges[0]):
-        number = 0.0
-        for i in range(j, free.edges[0]):  # The decoding is triangular.
-            number += (scale * state[i] - free.origin[i]) * free.decoding[i, j]
-        cells[free.sources[j]] = number
+        column = free.decoding[:, j]
+        cells[free.sources[j]] = scale * dot(column, state) - dot(column, free.origin)
     return scale
 
 
-@subroutine
+@in_place
 def write_cells(model: TableModel, free: FreeUnits, state: ndarray, cells: ndarray) -> None:
     """Replace the missing ones of a row's cells by one drawn state."""
     write_numbers(model, free, state, cells)

@@ -4,16 +4,19 @@ numba calls the C library's scalar ``exp`` and ``log``, which stops a loop from 
 The series below do vectorise, and are accurate to a few float32 roundings.
 """
 
+import gc
 import math
 import zlib
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numba
 import numpy as np
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler
 from numba.extending import intrinsic
 from numpy import float32, int32, uint32, uint64
 
@@ -26,8 +29,6 @@ _SQRT_HALF_BITS = int(float32(np.sqrt(0.5)).view(int32))
 # Without "nnan", so that NaN propagates to the check for divergence.
 _FAST_MATH = {"contract", "reassoc", "nsz", "arcp", "ninf"}
 
-_OPTIONS: dict[str, Any] = {"fastmath": _FAST_MATH, "error_model": "numpy"}
-_NO_ENTRY = _OPTIONS | {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 
 # numba keys its cache on a kernel's own file only, though the machine code includes all that the
 # kernel calls, and pip leaves the cache in place. An edit or an upgrade that changed only a callee
@@ -42,23 +43,64 @@ SCRAMBLE_FIRST, SCRAMBLE_SECOND = 0x85EBCA6B, 0xC2B2AE35
 KEY_SHIFTS, SCRAMBLE_SHIFTS, WORD_BITS = (30, 27, 31), (16, 13), 32
 
 
-def kernel(function: Callable[..., Any]) -> Any:
-    """Compile on first call, serial and without the GIL, and cache on disk."""
-    function.__qualname__ += f"_{_SOURCES:x}"
-    dispatcher = numba.njit(nogil=True, **_OPTIONS)(function)
-    with suppress(RuntimeError):  # No folder is writable, so each process compiles.
-        dispatcher.enable_caching()
-    return dispatcher
+class _Unfinished(JITCodeLibrary):  # type: ignore[misc]
+    """A subroutine's LLVM code. The kernel that links it optimises it, and makes machine code.
+
+    numba's own library does both for each function, and again in each caller up the tree.
+    """
+
+    def _optimize_final_module(self) -> None: ...
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
 
 
-subroutine: Any = partial(numba.njit, **_NO_ENTRY)
+class _Compiler(Compiler):  # type: ignore[misc]
+    def compile_extra(self, function: Any) -> Any:
+        with ExitStack() as stack:
+            if gc.isenabled():  # The compiler's many objects would set off full collections.
+                gc.disable()
+                stack.callback(gc.enable)
+            return super().compile_extra(function)
+
+
+class _SubroutineCompiler(_Compiler):
+    def compile_extra(self, function: Any) -> Any:
+        context, self.state.flags.no_compile = self.state.targetctx, True
+        self.state.library = _Unfinished(context.codegen(), function.__qualname__)
+        result = super().compile_extra(function)
+        # Callers look a function up by its entry point, which has to be some built-in method.
+        key = result.fndesc.__sizeof__
+        context.insert_user_function(key, result.fndesc, [result.library])
+        return result._replace(entry_point=key)
+
+
+_compile = partial(numba.njit, fastmath=_FAST_MATH, error_model="numpy", no_cfunc_wrapper=True)
+# Unless they are set, a function inherits `forceinline` and `_nrt` from its first caller.
+_compile = partial(_compile, pipeline_class=_Compiler, forceinline=False, _nrt=True)
+
+subroutine: Any = partial(_compile, pipeline_class=_SubroutineCompiler, no_cpython_wrapper=True)
 """Compile a function that only kernels call. It needs no entry from Python."""
 
-inlined_sum: Any = partial(subroutine, forceinline=True, _nrt=False)
-"""Compile a helper into its callers. Its order is free, as a loop's sum vectorises only then.
 
-The helper may not allocate, which lets numba skip atomic reference counts on its arrays.
-"""
+def kernel(function: Callable[..., Any]) -> Any:
+    """Compile on first call, serial and without the GIL, and cache on disk.
+
+    To other kernels it is a subroutine.
+    """
+    function.__qualname__ += f"_{_SOURCES:x}"
+    entry, inner = _compile(nogil=True)(function), subroutine(function)
+    entry.get_call_template, entry.get_overload = inner.get_call_template, inner.get_overload
+    with suppress(RuntimeError):  # No folder is writable, so each process compiles.
+        entry.enable_caching()
+    return entry
+
+
+in_place: Any = partial(subroutine, _nrt=False)
+"""A subroutine that allocates nothing. That lets numba skip atomic reference counts."""
+
+inlined_sum: Any = partial(in_place, forceinline=True)
+"""Compile such a helper into its callers. Its order is free, as a sum vectorises only then."""
 
 inlined: Any = partial(inlined_sum, fastmath=_FAST_MATH - {"reassoc"})
 """The same, keeping the order of its operations."""
@@ -66,12 +108,16 @@ inlined: Any = partial(inlined_sum, fastmath=_FAST_MATH - {"reassoc"})
 
 @intrinsic
 def prefer_wide_vectors(typing_context: Any) -> Any:
-    """Let the calling kernel use 512-bit registers, which LLVM avoids by default."""
+    """Let the calling kernel use 512-bit registers, which LLVM avoids by default.
+
+    It is then never inlined, as its caller's width would apply. So it is not for `inlined` helpers.
+    """
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         attributes = builder.function.attributes
         if isinstance(attributes, set):  # llvmlite's own `add` knows no key-value attributes.
             set.add(attributes, '"prefer-vector-width"="512"')
+        attributes.add("noinline")
         return context.get_dummy_value()
 
     return numba.types.none(), generate

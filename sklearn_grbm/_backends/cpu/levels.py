@@ -34,45 +34,38 @@ def _odds(rows: ndarray, first: int, end: int, odds: ndarray, tops: ndarray, sum
 
 
 @kernel
-def normalize(logits: ndarray, edges: ndarray) -> None:
-    """Replace logits by probabilities."""
+def _each_unit(logits: ndarray, edges: ndarray, out: ndarray) -> ndarray:
+    """Add the units' log-sums to ``out`` (n_rows,), or if it is empty, normalise the logits."""
     prefer_wide_vectors()
     scratch = np.empty((logits.shape[1] + 2, min(_BLOCK, len(logits))), logits.dtype)
     odds, tops, sums = scratch[2:], scratch[0], scratch[1]
-    for start in range(0, len(logits), _BLOCK):
-        rows = logits[start : start + _BLOCK]
-        for unit in range(len(edges) - 1):
-            _odds(rows, edges[unit], edges[unit + 1], odds, tops, sums)
-            for n in range(uint64(len(rows))):
-                sums[n] = ONE / sums[n]
-            for k in range(uint64(edges[unit]), uint64(edges[unit + 1])):
-                for n in range(uint64(len(rows))):
-                    rows[n, k] = odds[k, n] * sums[n]
-
-
-@kernel
-def softmax(field: ndarray, bias: ndarray, edges: ndarray) -> None:
-    add_bias(field, bias)
-    normalize(field, edges)
-
-
-@kernel
-def logsumexp_sum(logits: ndarray, edges: ndarray) -> ndarray:
-    prefer_wide_vectors()
-    scratch = np.empty((logits.shape[1] + 2, _BLOCK), logits.dtype)
-    odds, tops, sums = scratch[2:], scratch[0], scratch[1]
-    out, products, n_units = np.zeros(len(logits)), np.ones(_BLOCK), len(edges) - 1
+    products, n_units = np.ones(_BLOCK), len(edges) - 1
     for start in range(0, len(logits), _BLOCK):
         rows, totals = logits[start : start + _BLOCK], out[start : start + _BLOCK]
         for unit in range(n_units):
             _odds(rows, edges[unit], edges[unit + 1], odds, tops, sums)
-            for n in range(uint64(len(rows))):
+            for n in range(uint64(len(totals))):
                 totals[n] += tops[n]
                 products[n] *= sums[n]
-            if (n_units - 1 - unit) % _MAX_FACTORS == 0:
+            if not len(out):
+                for n in range(uint64(len(rows))):
+                    sums[n] = ONE / sums[n]
+                for k in range(uint64(edges[unit]), uint64(edges[unit + 1])):
+                    for n in range(uint64(len(rows))):
+                        rows[n, k] = odds[k, n] * sums[n]
+            elif (n_units - 1 - unit) % _MAX_FACTORS == 0:
                 for n in range(len(rows)):
                     totals[n], products[n] = totals[n] + np.log(products[n]), 1.0
     return out
+
+
+def softmax(field: ndarray, bias: ndarray, edges: ndarray) -> None:
+    add_bias(field, bias)
+    _each_unit(field, edges, np.empty(0))
+
+
+def logsumexp_sum(logits: ndarray, edges: ndarray) -> ndarray:
+    return _each_unit(logits, edges, np.zeros(len(logits)))
 
 
 @inlined

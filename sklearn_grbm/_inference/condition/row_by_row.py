@@ -14,7 +14,7 @@ from scipy.special import log_softmax, softmax
 
 from ..._backends.cpu import missing_cells as kernels
 from ..._backends.cpu.free_units import TableModel
-from ..._backends.cpu.missing_cells import Effort, ParticleTerms
+from ..._backends.cpu.missing_cells import Effort, Job, ParticleTerms
 from ..._columns.categories import CategoryCodec
 from ..._columns.codec import LevelMarginal, NormalMarginal
 from ..._columns.numbers import NumberCodec
@@ -78,8 +78,8 @@ def rough_free_energy(
     """Return ``-log p(cells) - log Z``, well enough to compare models in training."""
 
     def estimate(mask: np.ndarray) -> np.ndarray:
-        arguments = table_model(rbm, schema), NO_PARTICLES, _ROUGH_EFFORT, 1, 0.0
-        return -kernels.log_likelihoods(*arguments, cells[mask], random_streams(mask.sum(), rng))
+        job = Job(table_model(rbm, schema), NO_PARTICLES, _ROUGH_EFFORT, n_rounds=1)
+        return -kernels.log_likelihoods(job, cells[mask], random_streams(mask.sum(), rng))
 
     return _by_completeness(rbm, cells, rbm.free_energy, estimate)
 
@@ -135,8 +135,8 @@ class RowPosterior(Posterior):
         def on_chunk(rows: np.ndarray) -> np.ndarray:
             def estimate(mask: np.ndarray) -> np.ndarray:
                 log_z, streams = self.model.log_z(), self._own_streams(rows[mask])
-                arguments = self._model, self._terms, _SCORE_EFFORT, _N_SCORE_ROUNDS, log_z
-                return -kernels.log_likelihoods(*arguments, cells[mask], streams) - log_z
+                job = Job(self._model, self._terms, _SCORE_EFFORT, _N_SCORE_ROUNDS, log_z)
+                return -kernels.log_likelihoods(job, cells[mask], streams) - log_z
 
             cells, rbm = self._schema.encode(rows), self.model.rbm
             of_cells = _by_completeness(rbm, cells, rbm.free_energy, estimate)
@@ -149,7 +149,9 @@ class RowPosterior(Posterior):
 
         def on_chunk(rows: np.ndarray) -> np.ndarray:
             def estimate(mask: np.ndarray) -> np.ndarray:
-                return kernels.hidden_means(self._model, cells[mask])
+                return kernels.hidden_means(
+                    Job(self._model, NO_PARTICLES, _MEAN_EFFORT), cells[mask]
+                )
 
             cells, rbm = self._schema.encode(rows), self.model.rbm
             return _by_completeness(rbm, cells, rbm.hidden_mean, estimate)
@@ -194,8 +196,8 @@ class RowPosterior(Posterior):
         """Apply a function to small chunks of rows, and to what the kernel says of their cells."""
 
         def on_chunk(chunk: np.ndarray) -> np.ndarray:
-            arguments = self._model, self._terms, _MEAN_EFFORT, self._schema.encode(chunk)
-            return function(chunk, *kernels.summarize(*arguments, self._own_streams(chunk)))
+            job, cells = Job(self._model, self._terms, _MEAN_EFFORT), self._schema.encode(chunk)
+            return function(chunk, *kernels.summarize(job, cells, self._own_streams(chunk)))
 
         n_states = _MEAN_EFFORT.n_chains * _MEAN_EFFORT.n_kept
         return map_rows(on_chunk, rows, np.float64, CHUNK_SIZE // (n_states * rows.shape[1]) + 1)
