@@ -43,7 +43,7 @@ SCRAMBLE_FIRST, SCRAMBLE_SECOND = 0x85EBCA6B, 0xC2B2AE35
 KEY_SHIFTS, SCRAMBLE_SHIFTS, WORD_BITS = (30, 27, 31), (16, 13), 32
 
 
-class _Unfinished(JITCodeLibrary):  # type: ignore[misc]
+class _Unfinished(JITCodeLibrary):
     """A subroutine's LLVM code. The kernel that links it optimises it, and makes machine code.
 
     numba's own library does both for each function, and again in each caller up the tree.
@@ -55,7 +55,7 @@ class _Unfinished(JITCodeLibrary):  # type: ignore[misc]
         self._finalized = True
 
 
-class _Compiler(Compiler):  # type: ignore[misc]
+class _Compiler(Compiler):
     def compile_extra(self, function: Any) -> Any:
         with ExitStack() as stack:
             if gc.isenabled():  # The compiler's many objects would set off full collections.

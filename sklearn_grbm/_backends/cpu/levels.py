@@ -59,13 +59,13 @@ def _each_unit(logits: ndarray, edges: ndarray, out: ndarray) -> ndarray:
     return out
 
 
-def softmax(field: ndarray, bias: ndarray, edges: ndarray) -> None:
+def softmax(field: ndarray, bias: ndarray, groups: ndarray) -> None:
     add_bias(field, bias)
-    _each_unit(field, edges, np.empty(0))
+    _each_unit(field, groups, np.empty(0))
 
 
-def logsumexp_sum(logits: ndarray, edges: ndarray) -> ndarray:
-    return _each_unit(logits, edges, np.zeros(len(logits)))
+def logsumexp_sum(logits: ndarray, groups: ndarray) -> ndarray:
+    return _each_unit(logits, groups, np.zeros(len(logits)))
 
 
 @inlined
