@@ -36,7 +36,8 @@ _MIN_BOOSTED_UPDATES, _MAX_BOOST = 100, 3  # In fewer updates, chains cannot fol
 _PRECISION_FACTOR, _MAX_PRECISION = 20, 4
 _MIN_PRIOR_ROWS = 10  # A stream's first row or two would get a decay that makes SGD diverge.
 _USUAL_EPOCHS, _USUAL_UPDATES = 40, 8000  # What a large data set needs, and what a small one does.
-_LARGE_N_BATCHES, _MAX_EPOCHS = 750, 2000  # Data of more batches need fewer epochs.
+# Data of more batches need fewer epochs. With fewer, the updates fall as the batches' square root.
+_LARGE_N_BATCHES, _SMALL_N_BATCHES = 750, 40
 # A covariance matrix is used only where it is cheap, and has full rank with rows to spare. Removing
 # all correlation before training needs a far better estimate of it.
 _MAX_FULL_COLUMNS, _MIN_ZCA_ROWS_PER_COLUMN = 1024, 50
@@ -162,8 +163,9 @@ def _max_iter(p: Plan, data: Profile) -> int:
     is_wide = p.whiten == "learned" and data.layer.n_normal > _MAX_NARROW_COLUMNS
     effort = 0.5 if is_wide or (p.n_scales > 1 and data.layer.n_normal) else 1
     n_epochs, n_batches = effort * _USUAL_EPOCHS, _n_batches(p, data.n_effective_rows)
-    n_updates = max(n_epochs * min(n_batches, _LARGE_N_BATCHES), effort * _USUAL_UPDATES)
-    return math.ceil(min(n_updates, _MAX_EPOCHS * n_batches) / _n_batches(p, data.rows.shape[0]))
+    least = effort * _USUAL_UPDATES * math.sqrt(min(n_batches / _SMALL_N_BATCHES, 1))
+    n_updates = max(n_epochs * min(n_batches, _LARGE_N_BATCHES), least)
+    return math.ceil(n_updates / _n_batches(p, data.rows.shape[0]))
 
 
 def _init(p: Plan, data: Profile) -> str:

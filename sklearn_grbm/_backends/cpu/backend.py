@@ -10,7 +10,7 @@ from scipy.special import expit
 
 from ..interface import Backend
 from ..threads import run_in_threads
-from . import bits, kernels, levels, softplus
+from . import bits, kernels, levels, softplus, sweep
 from .jit import aligned_zeros
 from .vectors import LANES
 
@@ -81,7 +81,7 @@ class CPUBackend(Backend):
         arrays = state, mean, weights, *np.atleast_2d(base, bias), beta
         n_groups, work = -(-len(state) // LANES), 2 * len(state) * weights.size
         key = np.uint64(kernels.next_key(random))
-        run_in_threads(kernels.gibbs_sweep, n_groups, work, arrays, key)
+        run_in_threads(sweep.gibbs_sweep, n_groups, work, arrays, key)
 
     def optimizer_step(self, gradient: ndarray, *arguments: Any) -> None:  # type: ignore[override]
         work = _WORK_PER_NUMBER * gradient.size

@@ -10,7 +10,7 @@ from numpy import ndarray, uint64
 
 from . import vectors
 from .jit import ONE, ZERO, aligned_scratch, inlined, kernel, prefer_wide_vectors
-from .vectors import LANES, TILE, copy_run, load, lowest_one, splat, store
+from .vectors import LANES, copy_run, load, lowest_one, splat, store
 
 SIDE = 4 * LANES
 """The bits in a word, and the columns in a strip of the result."""
@@ -61,16 +61,8 @@ def _copy_square(
     if not transposed:
         for j in range(height):
             copy_run(matrix, (top + j) * stride + left, table, j * SIDE, width)
-    elif min(height, width) < TILE:
-        for j in range(height):
-            for k in range(width):
-                table[j * SIDE + k] = matrix[left + k, top + j]
     else:
-        for column in range(0, width, TILE):
-            for row in range(0, height, TILE):
-                j, k = min(row, height - TILE), min(column, width - TILE)  # Last tiles overlap.
-                start = (left + k) * stride + top + j
-                vectors.transpose_tile(matrix, start, stride, table, j * SIDE + k, SIDE)
+        vectors.copy_transposed(matrix, left * stride + top, stride, table, 0, SIDE, width, height)
 
 
 @inlined

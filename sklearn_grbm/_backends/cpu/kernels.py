@@ -1,23 +1,17 @@
 """Element-wise and random CPU kernels. ``interface.Backend`` says what each computes."""
 
-from typing import Any
-
 import numpy as np
 from numpy import float32, ndarray, uint64
 
 from . import jit
 from .jit import (
-    HALF,
     ONE,
     TWO,
     ZERO,
-    aligned_scratch,
-    inlined,
     inlined_sum,
     kernel,
     prefer_wide_vectors,
 )
-from .vectors import LANES, is_greater, load, splat, store
 
 # Smaller values are set to zero: arithmetic on subnormal numbers is a hundred times slower.
 _NEGLIGIBLE = float32(1e-15)
@@ -108,7 +102,7 @@ def temper(
 
 
 @inlined_sum
-def _dot(left: ndarray, right: ndarray) -> float32:
+def dot(left: ndarray, right: ndarray) -> float32:
     total = ZERO
     for k in range(len(left)):
         total += left[k] * right[k]
@@ -120,7 +114,7 @@ def row_dots(left: ndarray, right: ndarray) -> ndarray:
     prefer_wide_vectors()
     out = np.empty(len(left), float32)
     for n in range(len(left)):
-        out[n] = _dot(left[n], right[n])
+        out[n] = dot(left[n], right[n])
     return out
 
 
@@ -227,83 +221,3 @@ def optimizer_step(
                 value += momentum32 * velocity[n, k]
                 velocity[n, k] = ZERO if abs(value) < _NEGLIGIBLE else value
             gradient[n, k] = step * value
-
-
-_UNITS_PER_PASS = 4  # A pass over the means then has as many products as a core can take.
-_WIDTH, _NEVER = uint64(LANES), float32(1e30)
-
-
-@inlined
-def _redrawn(bits: ndarray, thresholds: ndarray, unit: int, field: Any) -> Any:
-    """Redraw one unit in all lanes, and return its change."""
-    old, new = load(bits, unit * LANES), is_greater(field, load(thresholds, unit * LANES))
-    store(bits, unit * LANES, new)
-    return new - old
-
-
-@inlined
-def _sweep_lanes(
-    bits: ndarray, means: ndarray, thresholds: ndarray, weights: ndarray, dots: ndarray
-) -> None:
-    """Each pass over the means adds the changes of four units, and takes the next four's fields."""
-    end = uint64(len(weights) - 1)
-    change_0 = change_1 = change_2 = change_3 = splat(ZERO)
-    i0 = i1 = i2 = i3 = end
-    for j in range(0, len(weights) + _UNITS_PER_PASS, _UNITS_PER_PASS):
-        j0, j1 = min(uint64(j), end), min(uint64(j + 1), end)
-        j2, j3 = min(uint64(j + 2), end), min(uint64(j + 3), end)
-        field_0 = field_1 = field_2 = field_3 = splat(ZERO)
-        for d in range(uint64(weights.shape[1])):
-            mean = load(means, d * _WIDTH) + change_0 * splat(weights[i0, d])
-            mean = mean + change_1 * splat(weights[i1, d]) + change_2 * splat(weights[i2, d])
-            store(means, d * _WIDTH, mean := mean + change_3 * splat(weights[i3, d]))
-            field_0 += mean * splat(weights[j0, d])
-            field_1 += mean * splat(weights[j1, d])
-            field_2 += mean * splat(weights[j2, d])
-            field_3 += mean * splat(weights[j3, d])
-        i0, i1, i2, i3 = j0, j1, j2, j3
-        change_0 = _redrawn(bits, thresholds, j, field_0)
-        change_1 = _redrawn(bits, thresholds, j + 1, field_1 + change_0 * splat(dots[1, j1]))
-        field_2 += change_0 * splat(dots[2, j2]) + change_1 * splat(dots[1, j2])
-        change_2 = _redrawn(bits, thresholds, j + 2, field_2)
-        field_3 += change_0 * splat(dots[3, j3]) + change_1 * splat(dots[2, j3])
-        change_3 = _redrawn(bits, thresholds, j + 3, field_3 + change_2 * splat(dots[1, j3]))
-
-
-@kernel
-def gibbs_sweep(arrays: tuple[ndarray, ...], key: uint64, first: int, last: int) -> None:
-    """Sweep the groups of chains from ``first`` to ``last``. Each chain has a lane of a vector."""
-    prefer_wide_vectors()
-    state, mean, weights, bases, biases, beta = arrays
-    (n_rows, n_bits), n_normal = state.shape, weights.shape[1]
-    dots = np.empty((_UNITS_PER_PASS, n_bits), float32)  # Of rows j and j - i of the weights.
-    for j in range(n_bits):
-        for i in range(_UNITS_PER_PASS):
-            dots[i, j] = _dot(weights[j], weights[max(j - i, 0)])
-    size = (n_bits + 2 * _UNITS_PER_PASS) * LANES
-    bits, thresholds, row = aligned_scratch(size), aligned_scratch(size), aligned_scratch(n_bits)
-    means = aligned_scratch(n_normal * LANES)
-    for j in range(size):
-        thresholds[j] = _NEVER  # For the padding.
-    for top in range(first * LANES, last * LANES, LANES):
-        lanes = range(uint64(min(LANES, n_rows - top)))
-        for lane in lanes:
-            n = top + np.int64(lane)
-            base, bias = bases[min(n, len(bases) - 1)], biases[min(n, len(biases) - 1)]
-            gain, old, squares = ONE / (beta[n] + _NEGLIGIBLE), state[n], dots[0]
-            for j in range(n_bits):
-                u = jit.uniform(key, n * n_bits + j)
-                row[j] = jit.log(u / (ONE - u))
-            for j in range(n_bits):
-                own = bias[j] + (HALF - old[j]) * squares[j]
-                row[j] = gain * (row[j] - base[j]) + base[j] - own
-            for j in range(uint64(n_bits)):
-                thresholds[j * _WIDTH + lane], bits[j * _WIDTH + lane] = row[j], state[n, j]
-            for d in range(uint64(n_normal)):
-                means[d * _WIDTH + lane] = mean[n, d]
-        _sweep_lanes(bits, means, thresholds, weights, dots)
-        for lane in lanes:
-            for j in range(uint64(n_bits)):
-                state[uint64(top) + lane, j] = bits[j * _WIDTH + lane]
-            for d in range(uint64(n_normal)):
-                mean[uint64(top) + lane, d] = means[d * _WIDTH + lane]

@@ -13,11 +13,10 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic, models, overload, register_model
 
-from .jit import FLOAT_BYTES, inlined
+from .jit import FLOAT_BYTES, in_place, inlined
 
 LANES = 16
-TILE = 8
-"""The side of the square that ``transpose_tile`` copies."""
+_TILE = 8  # The side of the square that `_transpose_tile` copies.
 
 _PLACE = types.Array, types.intp  # Two parameters: an array, and a position in it.
 _INDEX = ir.IntType(32)
@@ -133,19 +132,19 @@ def lowest_one(builder: Any, word: Any) -> Any:
 
 
 @_instruction(types.none, *_PLACE, types.intp, *_PLACE, types.intp)
-def transpose_tile(
+def _transpose_tile(
     builder: Any, source: Any, start: Any, stride: Any, target: Any, at: Any, step: Any
 ) -> None:
     """Copy a square, transposed. ``stride`` and ``step`` are the two arrays' row lengths."""
 
     def addresses(array: Any, first: Any, length: Any) -> list[Any]:
-        starts = (builder.add(first, builder.mul(length, length.type(i))) for i in range(TILE))
-        return [_address(builder, array, x, ir.VectorType(ir.FloatType(), TILE)) for x in starts]
+        starts = (builder.add(first, builder.mul(length, length.type(i))) for i in range(_TILE))
+        return [_address(builder, array, x, ir.VectorType(ir.FloatType(), _TILE)) for x in starts]
 
     rows = [builder.load(row, align=FLOAT_BYTES) for row in addresses(source, start, stride)]
     for size in 1, 2, 4:  # Swap the off-diagonal blocks of this size.
-        low = [k + TILE - size if k & size else k for k in range(TILE)]
-        for i in (i for i in range(TILE) if not i & size):
+        low = [k + _TILE - size if k & size else k for k in range(_TILE)]
+        for i in (i for i in range(_TILE) if not i & size):
             pair = rows[i], rows[i + size]
             rows[i] = _shuffle(builder, *pair, low)
             rows[i + size] = _shuffle(builder, *pair, [k + size for k in low])
@@ -181,3 +180,19 @@ def copy_run(source: Any, start: int, target: Any, at: int, size: int) -> None:
     for i in range(0, size - LANES, LANES):
         store(target, at + i, load(source, start + i))
     store(target, at + size - LANES, load(source, start + size - LANES))
+
+
+@in_place
+def copy_transposed(
+    source: Any, start: int, stride: int, target: Any, at: int, step: int, height: int, width: int
+) -> None:
+    """Copy ``height`` rows of ``width`` numbers to as many columns. See ``_transpose_tile``."""
+    if min(height, width) < _TILE:
+        for i in range(height):
+            for j in range(width):
+                _copy_one(source, start + i * stride + j, target, at + j * step + i)
+        return
+    for top in range(0, height, _TILE):
+        for left in range(0, width, _TILE):
+            i, j = min(top, height - _TILE), min(left, width - _TILE)  # The last tiles overlap.
+            _transpose_tile(source, start + i * stride + j, stride, target, at + j * step + i, step)
