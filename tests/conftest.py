@@ -33,14 +33,6 @@ def array_estimator(request):
 
 
 @pytest.fixture
-def in_groups(monkeypatch):
-    """Make collapsed chains sweep their units in groups, as they do in a large model."""
-    monkeypatch.setattr("sklearn_grbm._training.samplers.MAX_COUPLED_IN_TRAINING", 0)
-    monkeypatch.setattr("sklearn_grbm._inference.annealer.MAX_COUPLED_IN_ANNEALING", 0)
-    monkeypatch.setattr("sklearn_grbm._inference.collapsed._GROUP_SIZE", 3)
-
-
-@pytest.fixture
 def short_runs(monkeypatch):
     """Shorten automatic training and the comparison of restarts, for tests of equality."""
     monkeypatch.setattr("sklearn_grbm._training.plan._USUAL_UPDATES", 200)

@@ -19,7 +19,7 @@ from .._model.device import DeviceRBM
 N_PROPOSAL_ROWS = 500
 """Enough rows to cover a code of about 6 nats."""
 
-_MIN_INTERVAL, _MAX_INTERVAL = 8, 256  # In updates. A jump costs about as much as two of them.
+_MIN_INTERVAL, _MAX_INTERVAL = 4, 256  # In updates. A jump costs about as much as two of them.
 _MIN_ACCEPTANCE = 0.05
 
 

@@ -74,5 +74,7 @@ def rough_log_z(annealer: Annealer, n_betas: int) -> tuple[float, float]:
     chains, back = _both_ways(annealer, np.linspace(0, 1, n_betas))
     both = joined(chains.log_weights, back, 0 * back)[1]
     # Forward chains alone show a mode that is heavier than the data's share of it.
-    found = max(_one_way(chains.log_weights[~back]).value, mean_field_bound(annealer, annealer.n_chains, 8))
+    found = max(
+        _one_way(chains.log_weights[~back]).value, mean_field_bound(annealer, annealer.n_chains, 8)
+    )
     return max(both.value, found), both.stderr

@@ -93,12 +93,13 @@ def bennett(log_weights: ndarray, back: ndarray, groups: ndarray) -> tuple[ndarr
     while (width := width / 2) > _FEW_CHAINS:
         excess = np.bincount(groups, signs * expit(signs * (logits - log_z[groups])))
         log_z += width * np.where(excess > _FEW_CHAINS, 1, -1)
-    logits = logits - log_z[groups]
-    overlap = np.bincount(groups, expit(logits) * expit(-logits)) + _FEW_CHAINS**2
-    variance = np.maximum(1 / overlap - 1 / n_forward - 1 / n_reverse, 0)
+    chances = expit(logits := logits - log_z[groups])
+    terms = chances, chances**2, chances * expit(-logits)
+    total, squares, overlap = (np.bincount(groups, each) + np.finfo(float).eps for each in terms)
+    variance = np.maximum(squares / total / overlap - 1 / n_forward, 0)
     # That formula grows exponentially with a gap between the directions, but the error is half of it.
     variance = (2 * np.arcsinh(np.sqrt(variance) / 2)) ** 2
-    return (log_z - np.log(n_reverse))[groups] - np.logaddexp(0, -logits), variance
+    return (log_z - np.log(total))[groups] - np.logaddexp(0, -logits), variance
 
 
 def fit_tilt(log_weights: ndarray, offsets: ndarray, strength: ndarray | float) -> ndarray:

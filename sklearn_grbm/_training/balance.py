@@ -141,9 +141,8 @@ def balanced(plan: Plan, data: TrainingSet, run: Run, start: TrainingState) -> R
         tilts = _Tilts(plan, data, state)
         # A row of a batch costs about two steps.
         training, step_cost = 2 * n_updates * plan.batch_size, tilts.annealer.cost(1, 1)
-        budget = min(training / 2, BUDGET / step_cost)
-        is_affordable = max(budget, CHEAP_BUDGET / step_cost) >= 2 * _FIRST_EFFORT
-        if not (is_affordable and any(probe_chains(tilts.annealer))):
+        budget = np.clip(training / 2, CHEAP_BUDGET / step_cost, BUDGET / step_cost)
+        if budget < 2 * _FIRST_EFFORT or not any(probe_chains(tilts.annealer)):
             return run
         particles, in_data = tilts.anneal(), tilts.annealer.summary.hidden_states
         if state.chains is not None:  # An exact gradient leaves nothing to mend, only to report.

@@ -37,7 +37,7 @@ _PRECISION_FACTOR, _MAX_PRECISION = 20, 4
 _MIN_PRIOR_ROWS = 10  # A stream's first row or two would get a decay that makes SGD diverge.
 _USUAL_EPOCHS, _USUAL_UPDATES = 40, 8000  # What a large data set needs, and what a small one does.
 # Data of more batches need fewer epochs. With fewer, the updates fall as the batches' square root.
-_LARGE_N_BATCHES, _SMALL_N_BATCHES = 750, 40
+_LARGE_N_BATCHES, _SMALL_N_BATCHES = 750, 32
 # A covariance matrix is used only where it is cheap, and has full rank with rows to spare. Removing
 # all correlation before training needs a far better estimate of it.
 _MAX_FULL_COLUMNS, _MIN_ZCA_ROWS_PER_COLUMN = 1024, 50

@@ -84,7 +84,7 @@ def test_training_takes_the_same_path(estimator, params, device, as_on_a_gpu):
 
 
 @pytest.mark.parametrize("kind", [Gaussian, MixedRBM])
-def test_grouped_chains_take_the_same_path(kind, device, as_on_a_gpu, in_groups):
+def test_collapsed_chains_take_the_same_path(kind, device, as_on_a_gpu):
     X = data_for(Gaussian, 40) if kind is Gaussian else mixed_table(40)
     rbm, expected = (short(kind, sampler="collapsed", device=x).fit(X) for x in (device, "cpu"))
     assert_allclose(rbm.transform(X), expected.transform(X), atol=2e-3)

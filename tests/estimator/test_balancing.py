@@ -44,8 +44,9 @@ def test_jumps_alone_sample_the_model(model):
     rbm, rng, cube = as_rbm(model), np.random.default_rng(0), oracle.states(4)
     chains, proposals = CPU.zeros(4000, 4), CPU.from_numpy(rng.uniform(0.2, 0.9, (7, 4)))
     jumps = Jumps(DeviceRBM(CPU, rbm), chains)
+    jumps.propose(proposals)
     for _ in range(300):
-        jumps.jump(proposals, rng)
+        jumps.jump(rng)
     found = (chains[:, None] == cube).all(axis=2).mean(axis=0)
     assert_allclose(found, softmax(rbm.log_hidden_marginal(cube)), atol=0.025)
 
@@ -54,8 +55,9 @@ def test_jumps_that_fail_become_rare():
     rbm, rng = as_rbm(random_binary(5, 200)), np.random.default_rng(0)
     chains = CPU.from_numpy(rng.random((50, 200)) < 0.5)
     jumps = Jumps(DeviceRBM(CPU, rbm), chains)
+    jumps.propose(CPU.from_numpy(rng.random((10, 200)) < 0.5))
     for _ in range(8):
-        jumps.jump(CPU.from_numpy(rng.random((10, 200)) < 0.5), rng)
+        jumps.jump(rng)
     assert jumps.interval >= 256
 
 

@@ -37,7 +37,7 @@ def expected_failures(estimator):
 )
 def test_check_estimator(estimator, check, monkeypatch):
     # The checks' few rows get the most epochs that max_iter="auto" allows. Fewer take every path.
-    monkeypatch.setattr("sklearn_grbm._training.plan._MAX_EPOCHS", 60)
+    monkeypatch.setattr("sklearn_grbm._training.plan._USUAL_UPDATES", 400)
     check(estimator)
 
 

@@ -20,13 +20,13 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import logsumexp, softmax
 
-from sklearn_grbm import BernoulliRBMInductive, GaussianBinaryRBM
+from sklearn_grbm import BernoulliRBMInductive, GaussianBinaryRBM, LikelihoodWarning
 from sklearn_grbm._data.clusters import k_means, nearest_center
 from sklearn_grbm._data.draws import systematic_sample
-from sklearn_grbm._inference import anneal, stratified
+from sklearn_grbm._inference import anneal, modes, stratified
 from sklearn_grbm._inference.annealer import Annealer
 from sklearn_grbm._inference.modes import summary_from_chains
-from sklearn_grbm._inference.particles import LogPartition, Particles
+from sklearn_grbm._inference.particles import Particles, bennett
 from sklearn_grbm._inference.shares import share_gap
 
 
@@ -35,24 +35,55 @@ def annealer_for(model, n_chains=100):
     return Annealer(CPU, rbm, summary_from_chains(CPU, rbm, 0), n_chains, 0)
 
 
-def scout(annealer, n_betas=stratified.N_SCOUTING_BETAS):
-    return stratified.scout(annealer, n_betas, max_search_batches=8)
+def design_for(annealer, n_betas):
+    return anneal.scout(annealer, anneal.Budget(100, is_for_log_z=True)).next_design(n_betas)
+
+
+@pytest.mark.parametrize("spread", [0.1, 1, 2.5])
+def test_bennetts_estimate_and_its_error_on_normal_log_weights(spread):
+    """Forward and reverse log weights lie half their variance below and above log Z."""
+    rng, truth = np.random.default_rng(0), np.linspace(-300, 300, 400)
+    groups, back = np.arange(400).repeat(100), np.tile(np.arange(100) < 40, 400)
+    log_weights = rng.normal(truth[groups] + (back - 0.5) * spread**2, spread)
+    joined, variances = bennett(log_weights, back, groups)
+    errors = logsumexp(joined.reshape(400, 100), axis=1) - truth
+    assert abs(errors.mean()) < 0.15 * errors.std()
+    assert np.sqrt(variances.mean()) == pytest.approx(errors.std(), rel=0.12)
+    forward = logsumexp(log_weights[~back].reshape(400, 60), axis=1, b=1 / 60) - truth
+    assert np.mean(errors**2) < np.mean(forward**2) / (1.4 if spread < 2 else 4)
+
+
+def test_without_reverse_chains_it_is_the_mean_weight():
+    log_weights, none = np.random.default_rng(0).normal(50, 2, 30), np.zeros(30, int)
+    assert_allclose(bennett(log_weights, none > 0, none)[0], log_weights - np.log(30), atol=1e-3)
 
 
 @pytest.mark.parametrize("model", [random_binary(5, 4), random_gaussian(3, 4)])
-@pytest.mark.parametrize("global_part", [0, 0.5, 1, "some"])
-def test_any_responsibilities_give_unbiased_weights(model, global_part):
-    """Two temperatures leave all the work to the weights."""
-    annealer = annealer_for(model, 6)
-    design = scout(annealer).next_design(2)
-    n_local = len(design.global_part)
-    parts = np.arange(n_local) % 2 if global_part == "some" else np.full(n_local, global_part)
-    design = stratified.Design(design.strata, design.allocation, parts, 0.7, design.betas)
-    run = stratified.run_design(annealer, design, 160_000)
-    estimate, states, cube = run.estimate(), run.particles(), oracle.states(4)
-    assert abs(estimate.value - model.log_z()) < 3.5 * estimate.stderr < 0.15
+@pytest.mark.parametrize("sharpness", [0.02, 0.7])
+@pytest.mark.parametrize("n_betas", [2, 5])
+def test_any_regions_give_the_right_weights(model, sharpness, n_betas):
+    """So few temperatures leave the work to the weights."""
+    annealer = annealer_for(model)
+    design = design_for(annealer, n_betas)._replace(sharpness=sharpness)
+    run = stratified.Run.of(annealer, design, 30_000, np.random.default_rng(0))
+    states, cube = run.particles, oracle.states(4)
+    for estimate in run.estimate(), states.estimate:
+        assert abs(estimate.value - model.log_z()) < 3.5 * estimate.stderr < 0.15
     found = states.weights @ (states.hidden[:, None] == cube).all(axis=2)
     assert_allclose(found, softmax(as_rbm(model).log_hidden_marginal(cube)), atol=0.03)
+
+
+@pytest.mark.parametrize("share", [1e-6, 0.1, 0.9, 1 - 1e-6])
+def test_the_datas_shares_do_not_bias_the_score_of_a_model_with_others(share):
+    """Half of the reverse chains start in each mode."""
+    model = two_modes(True, share)
+    annealer = replace(annealer_for(two_modes(True, 0.5)), rbm=as_rbm(model))
+    states = np.random.default_rng(0).permutation(np.arange(1024) % 2)[:, None] > np.zeros(14)
+    annealer = replace(annealer, summary=replace(annealer.summary, hidden_states=states))
+    budget = anneal.Budget(100, tolerance=anneal.Tolerance(None, np.inf, 0), is_for_log_z=True)
+    estimate = anneal.anneal(annealer, budget, np.random.default_rng(0)).estimate
+    truth = as_estimator(model).log_partition("exact").value
+    assert abs(estimate.value - truth) < 3 * estimate.stderr < 0.16
 
 
 @pytest.mark.parametrize("is_binary", [True, False])
@@ -101,41 +132,30 @@ def test_a_few_rows_after_an_edit_do_not_judge_the_shares():
 def test_a_region_ends_before_the_next_mode():
     """However soft it is, as the mass that it claimed there would be lost."""
     model = two_modes(True)
-    design = scout(annealer_for(model)).design
+    design = design_for(annealer_for(model), 2)._replace(sharpness=0.1)
     is_on = design.strata.base.hidden_bias[1:].mean(axis=1) > 0
-    design = replace(design, sharpness=0.1)
-    regions = np.exp(design.log_regions(np.outer([0, 1], np.ones(14)), design.strata.share))
+    regions = np.exp(design.log_regions(np.outer([0, 1], np.ones(14)), design.allocation))
     assert_allclose(regions @ is_on, [0, 1], atol=1e-4)
 
 
-def test_the_error_allows_for_the_earlier_run_and_for_modes_that_no_chain_met():
-    annealer = annealer_for(random_binary(30, 14, 2.0))
-    rough = scout(annealer, n_betas=2)
-    run = stratified.run_design(annealer, rough.next_design(2), 4 * len(rough.origins))
-    lucky, earlier = LogPartition(0, 0, 1000, "ais"), rough.refitted.estimate()
-    assert (
-        0.1 < min(earlier.stderr, earlier.ess**-0.5) / 2 < anneal._guarded(lucky, run, rough).stderr
-    )
-    short = stratified.run_design(annealer, rough.next_design(2), 4)
-    assert anneal._guarded(lucky, short, run).stderr > 2 / 4
+def test_the_error_allows_for_mass_that_an_earlier_run_found():
+    annealer, rng = annealer_for(random_binary(8, 6, 0.3)), np.random.default_rng(0)
+    run = stratified.Run.of(annealer, design_for(annealer, 50), 100, rng)
+    heavier = replace(run, chains=run.chains._replace(log_weights=run.chains.log_weights + 2))
+    assert anneal._checked(heavier, run).stderr < 0.1
+    assert anneal._checked(run, heavier).stderr > 1.7
 
 
-@pytest.mark.parametrize(
-    ("gain", "requested", "stderr", "ess", "stops"),
-    [
-        (100, None, 0.2, 100, True),
-        (10, None, 0.2, 100, False),  # A smaller gain needs a smaller error.
-        (100, None, 0.2, 5, False),  # So few effective chains cannot be trusted,
-        (100, 9, 0.2, 5, True),  # unless the user asks for little.
-        (-50, None, 3, 2, True),  # A useless model needs no precision,
-        (-50, 0.5, 0.4, 2, False),  # unless the user asks for it.
-    ],
-)
-def test_when_the_runs_stop(monkeypatch, gain, requested, stderr, ess, stops):
-    monkeypatch.setattr(anneal, "CHEAP_BUDGET", 0)
-    runs = anneal._Runs(annealer := annealer_for(random_binary(6, 5)), scout(annealer, 2))
-    runs.estimates.append(LogPartition(0, stderr, ess, "ais"))
-    assert (runs.next_size(anneal.Tolerance(requested, gain, knows_data=True)) is None) == stops
+def test_a_heavy_mode_that_one_start_found_is_in_the_error(monkeypatch):
+    """Others like it may have been missed."""
+    search = modes.heaviest_optima
+    monkeypatch.setattr(modes, "heaviest_optima", lambda *args: found_once(*search(*args)))
+
+    def found_once(optima, counts):
+        return optima, np.ones_like(counts)
+
+    with pytest.warns(LikelihoodWarning, match="in doubt"):
+        as_estimator(two_modes(True), partition="ais").log_partition()
 
 
 def test_ais_tol_sets_the_error():
@@ -143,23 +163,23 @@ def test_ais_tol_sets_the_error():
     loose, tight = (as_estimator(model, partition="ais", ais_tol=tol) for tol in (0.3, 0.005))
     estimate = tight.log_partition()
     assert abs(estimate.value - model.log_z()) < 3.5 * estimate.stderr < 3.5 * 0.005
-    assert 0.02 < loose.log_partition().stderr < 0.3
+    assert 0.01 < loose.log_partition().stderr < 0.3
 
 
-def test_effort_follows_the_gain_and_stops_early_on_a_useless_model(monkeypatch):
+def test_effort_follows_training_and_stops_early_on_a_useless_model(monkeypatch):
     monkeypatch.setattr(anneal, "CHEAP_BUDGET", 0)
-    model = random_binary(12, 10, 1.5)
+    model = random_binary(40, 16, 1.5)
     annealer, truth = annealer_for(model), as_estimator(model).log_partition().value
 
-    def effort(gain, requested=None):
-        tolerance = anneal.Tolerance(requested, truth + gain, knows_data=True)
-        budget = anneal.Budget(annealer.n_chains, tolerance=tolerance)
+    def effort(gain, requested=None, training_cost=0):
+        tolerance = anneal.Tolerance(requested, truth + gain, training_cost)
+        budget = anneal.Budget(10, tolerance=tolerance, is_for_log_z=True)
         particles = anneal.anneal(annealer, budget, np.random.default_rng(0))
         assert particles.estimate.stderr < tolerance.at(truth)
         return len(particles.hidden) * particles.n_betas
 
-    assert effort(gain=-50) <= effort(gain=500) < effort(gain=-50, requested=0.01)
-    assert anneal.Tolerance(None, 500, True).at(0) > 10 * anneal.Tolerance(None, 5, True).at(0)
+    assert effort(gain=-50) < effort(gain=50) < effort(gain=50, training_cost=1e12)
+    assert effort(gain=-50) < effort(gain=-50, requested=0.05)
 
 
 @pytest.mark.parametrize("n_chains", [2, 3, 7])

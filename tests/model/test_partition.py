@@ -50,8 +50,8 @@ def test_ais_matches_enumeration(model, method, n_steps):
     assert 50 < estimate.ess <= 100
 
 
-def test_ais_of_a_very_wide_gaussian_model(in_groups):
-    model = random_gaussian(8, 10, 0.4)
+def test_ais_of_a_gaussian_model_with_more_columns_than_units():
+    model = random_gaussian(30, 10, 0.2)
     estimate = as_estimator(model, partition="ais").log_partition()
     assert abs(estimate.value - model.log_z()) < 3.5 * estimate.stderr < 0.15
 

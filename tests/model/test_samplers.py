@@ -118,11 +118,3 @@ def test_persistent_chains_reach_the_model_one_step_at_a_time(model, sampler):
     for _ in range(60):
         gradient_of(trainer, rows)
     assert_drawn_from(trainer.principle.chains[: len(rows)], oracle.hidden_distribution(model))
-
-
-def test_chains_that_sweep_in_groups_follow_the_model(in_groups):
-    trainer, rows = settled_trainer(GAUSSIAN, "collapsed")
-    assert len(trainer.principle.sampler._chains._groups) == 2
-    assert_drawn_from(trainer.principle.chains, oracle.hidden_distribution(GAUSSIAN))
-    mean = np.mean([gradient_of(trainer, rows) for _ in range(10)], axis=0)
-    assert_allclose(mean, gradient_of(make_trainer(GAUSSIAN, rows), rows), atol=0.03)

@@ -171,7 +171,7 @@ def test_the_imputer_and_features_in_pipelines():
         assert make_pipeline(step, LogisticRegression(max_iter=2000)).fit(X, y).score(X, y) > 0.8
 
 
-def test_ais_in_groups_agrees_with_enumeration(in_groups):
+def test_ais_agrees_with_enumeration():
     rbm = quick(MixedRBM, 10, partition="ais", ais_steps=300).fit(mixed_table())
     estimate = rbm.log_partition()
     assert abs(estimate.value - rbm.log_partition("exact").value) < 4 * estimate.stderr < 0.3

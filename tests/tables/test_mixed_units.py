@@ -10,10 +10,10 @@ from numpy.testing import assert_allclose
 from scipy.special import logsumexp, softmax
 from table_oracle import Mixture, plain_schema, random_model, with_flat
 
+from sklearn_grbm._inference.anneal import Budget, anneal
 from sklearn_grbm._inference.annealer import Annealer
 from sklearn_grbm._inference.exact import enumeration
 from sklearn_grbm._inference.modes import summary_from_chains
-from sklearn_grbm._inference.stratified import run_design, scout
 from sklearn_grbm._training.table_set import TableRows
 
 SHAPES = [(2, [3, 2, 1]), (0, [4, 2]), (3, [])]
@@ -91,7 +91,7 @@ def test_each_sampler_gives_the_models_moments(shape, sampler):
 def test_annealing_finds_log_z(shape):
     rbm = random_model(*shape, 10)
     annealer = Annealer(CPU, rbm, summary_from_chains(CPU, rbm, 0), 16, 0)
-    estimate = run_design(annealer, scout(annealer, 64, 8).next_design(100), 1000).estimate()
+    estimate = anneal(annealer, Budget(1000, 100), np.random.default_rng(0)).estimate
     assert estimate.value == pytest.approx(Mixture(rbm).log_z, abs=0.04)
 
 

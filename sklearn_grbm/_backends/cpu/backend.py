@@ -14,7 +14,9 @@ from . import bits, kernels, levels, softplus, sweep
 from .jit import aligned_zeros
 from .vectors import LANES
 
-_MAX_THIN_SIDE = 16  # A matrix with a side this short, or of one square, does not repay packing the bits.
+_MAX_THIN_SIDE = (
+    16  # A matrix with a side this short, or of one square, does not repay packing the bits.
+)
 _MIN_STRIP = 240  # The columns of a product that one thread takes. Fewer would slow BLAS down.
 _WORK_PER_NUMBER = 64  # For a pass over several arrays, which waits for memory.
 
