@@ -87,7 +87,7 @@ def _checked(run: Run, previous: Run) -> LogPartition:
     """Return a run's estimate, with a larger error if something shows that it missed mass."""
     estimate, earlier, bound = run.estimate(), previous.estimate(), run.design.strata.lower_bound
     missed = max(earlier.value - N_STDERRS * earlier.stderr, bound, estimate.value) - estimate.value
-    stderr = float(np.linalg.norm([estimate.stderr, missed, _UNSEEN_CHAINS / len(run.origins)]))
+    stderr = float(np.hypot(estimate.stderr, missed))
     if bound > estimate.value + N_STDERRS * estimate.stderr:
         return LogPartition(bound, stderr, 1.0, "lower_bound")
     return estimate._replace(stderr=stderr)
@@ -137,12 +137,12 @@ def anneal(annealer: Annealer, budget: Budget, rng: np.random.Generator) -> Part
             design = design._replace(betas=np.linspace(0, 1, n_betas))
         previous, run = run, Run.of(annealer, design, n_chains, rng)
         estimate, cost = _checked(run, previous), annealer.cost(n_chains, STEPS_PER_BETA * n_betas)
-        spent += cost
-        goals = tolerance.goals(estimate.value) if tolerance else []
-        growths = (_growth(estimate.stderr, aim, (limit - spent) / cost) for aim, limit in goals)
+        stderr = np.hypot(estimate.stderr, _UNSEEN_CHAINS / len(run.origins) if tolerance else 0)
+        spent, goals = spent + cost, tolerance.goals(estimate.value) if tolerance else []
+        growths = (_growth(stderr, aim, (limit - spent) / cost) for aim, limit in goals)
         if not (growth := max(growths, default=0)):
             # The modes that no start led to hold about as much as those that one did (Good 1953).
             unseen = run.masses @ run.design.strata.found_once
-            estimate = estimate._replace(stderr=float(np.hypot(estimate.stderr, unseen)))
+            estimate = estimate._replace(stderr=float(np.hypot(stderr, unseen)))
             return run.particles._replace(estimate=estimate)
         n_chains, n_betas = _next_size(run, n_chains, growth * n_chains * n_betas)

@@ -11,7 +11,7 @@ from .._data.draws import effective_size
 
 N_STDERRS = 3
 """A difference of more standard errors than this is not chance."""
-_FEW_CHAINS = 1e-4  # So many reverse chains stand for none, which gives the forward estimate.
+_FEW_CHAINS = 1e-7  # So many reverse chains stand for none, which gives the forward estimate.
 
 
 class LogPartition(NamedTuple):
@@ -95,7 +95,7 @@ def bennett(log_weights: ndarray, back: ndarray, groups: ndarray) -> tuple[ndarr
         log_z += width * np.where(excess > _FEW_CHAINS, 1, -1)
     chances = expit(logits := logits - log_z[groups])
     terms = chances, chances**2, chances * expit(-logits)
-    total, squares, overlap = (np.bincount(groups, each) + np.finfo(float).eps for each in terms)
+    total, squares, overlap = (np.bincount(groups, each) + np.finfo(float).tiny for each in terms)
     variance = np.maximum(squares / total / overlap - 1 / n_forward, 0)
     # That formula grows exponentially with a gap between the directions, but the error is half of it.
     variance = (2 * np.arcsinh(np.sqrt(variance) / 2)) ** 2

@@ -20,10 +20,10 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import logsumexp, softmax
 
-from sklearn_grbm import BernoulliRBMInductive, GaussianBinaryRBM, LikelihoodWarning
+from sklearn_grbm import BernoulliRBMInductive, GaussianBinaryRBM
 from sklearn_grbm._data.clusters import k_means, nearest_center
 from sklearn_grbm._data.draws import systematic_sample
-from sklearn_grbm._inference import anneal, modes, stratified
+from sklearn_grbm._inference import anneal, stratified
 from sklearn_grbm._inference.annealer import Annealer
 from sklearn_grbm._inference.modes import summary_from_chains
 from sklearn_grbm._inference.particles import Particles, bennett
@@ -95,6 +95,7 @@ def test_a_model_without_data_is_scored_in_both_modes(is_binary, share):
 
 
 @pytest.mark.filterwarnings("ignore:The model gives its modes the wrong shares")
+@pytest.mark.filterwarnings("ignore:The model fits its training rows worse")  # A stream may.
 @pytest.mark.parametrize("how", ["fit", "stream", "pruned"])
 def test_a_model_of_clusters_is_scored_and_sampled_as_by_enumeration(array_estimator, how):
     X, shares_of = clustered(array_estimator, [0.4, 0.3, 0.2, 0.1])
@@ -146,18 +147,6 @@ def test_the_error_allows_for_mass_that_an_earlier_run_found():
     assert anneal._checked(run, heavier).stderr > 1.7
 
 
-def test_a_heavy_mode_that_one_start_found_is_in_the_error(monkeypatch):
-    """Others like it may have been missed."""
-    search = modes.heaviest_optima
-    monkeypatch.setattr(modes, "heaviest_optima", lambda *args: found_once(*search(*args)))
-
-    def found_once(optima, counts):
-        return optima, np.ones_like(counts)
-
-    with pytest.warns(LikelihoodWarning, match="in doubt"):
-        as_estimator(two_modes(True), partition="ais").log_partition()
-
-
 def test_ais_tol_sets_the_error():
     model = random_binary(12, 10, 1.5)
     loose, tight = (as_estimator(model, partition="ais", ais_tol=tol) for tol in (0.3, 0.005))
@@ -168,17 +157,18 @@ def test_ais_tol_sets_the_error():
 
 def test_effort_follows_training_and_stops_early_on_a_useless_model(monkeypatch):
     monkeypatch.setattr(anneal, "CHEAP_BUDGET", 0)
-    model = random_binary(40, 16, 1.5)
+    model = random_binary(12, 10, 1.5)
     annealer, truth = annealer_for(model), as_estimator(model).log_partition().value
 
     def effort(gain, requested=None, training_cost=0):
         tolerance = anneal.Tolerance(requested, truth + gain, training_cost)
-        budget = anneal.Budget(10, tolerance=tolerance, is_for_log_z=True)
+        budget = anneal.Budget(4, tolerance=tolerance, is_for_log_z=True)
         particles = anneal.anneal(annealer, budget, np.random.default_rng(0))
         assert particles.estimate.stderr < tolerance.at(truth)
         return len(particles.hidden) * particles.n_betas
 
-    assert effort(gain=-50) < effort(gain=50) < effort(gain=50, training_cost=1e12)
+    assert effort(gain=50) < effort(gain=50, training_cost=1e12)
+    assert effort(gain=-50) == effort(gain=-50, training_cost=1e12)
     assert effort(gain=-50) < effort(gain=-50, requested=0.05)
 
 

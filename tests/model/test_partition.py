@@ -20,7 +20,7 @@ from scipy import stats
 from scipy.special import expit
 
 from sklearn_grbm import BernoulliRBMInductive, GaussianBinaryRBM, LikelihoodWarning
-from sklearn_grbm._inference import one_base, sampling
+from sklearn_grbm._inference import modes, one_base, sampling
 from sklearn_grbm._inference.annealer import Annealer, refined_schedule
 from sklearn_grbm._inference.modes import mean_field_bound, summary_from_chains
 
@@ -117,6 +117,19 @@ def test_a_mode_that_both_directions_miss_cannot_flatter_the_score():
     chosen = rbm.log_partition()
     assert forward.value < chosen.value - 20
     assert abs(chosen.value - rbm.log_partition("exact").value) < 3.5 * chosen.stderr < 0.075
+
+
+def test_a_heavy_mode_that_only_one_start_found_is_in_the_error(monkeypatch):
+    """Others like it may have been missed."""
+
+    def found_once(*arguments):
+        optima, counts = search(*arguments)
+        return optima, np.ones_like(counts)
+
+    search = modes.heaviest_optima
+    monkeypatch.setattr(modes, "heaviest_optima", found_once)
+    with pytest.warns(LikelihoodWarning, match="in doubt"):
+        assert with_hidden_mode().set_params(partition="ais").log_partition().stderr > 0.15
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
