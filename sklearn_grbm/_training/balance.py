@@ -38,6 +38,8 @@ _MIN_VARIANCE = 0.01  # Of a hidden unit, so that one which the data never use i
 # Effort is counted in steps of one chain. Rounds start small, as a gross error shows at once, and
 # each costs as much again for its scouting.
 _FIRST_EFFORT, _GROWTH = 5e4, 1.3
+# While a third of the mass is surely misplaced, balancing may take several times its budget.
+_GROSS_GAP, _PATIENCE = 1 / 3, 4
 # A tilt cannot mend the shape of a mode that training starved of chains. So if 15% of the mass
 # seems misplaced, the model first *settles*: it trains on slowly, while chains jump between modes.
 _SETTLING_GAP, _RESTARTED_SHARE = 0.15, 0.1
@@ -84,7 +86,8 @@ class _Tilts:
         while True:
             offsets = (self.particles.hidden - expit(logits + self.tilt).mean(axis=0)) @ whitener
             step = fit_tilt(self.particles.tilted(self.tilt).log_weights, offsets, strength)
-            is_spent = sum(effort + _FIRST_EFFORT for *_, effort in self._rounds) > budget
+            spent = sum(effort + _FIRST_EFFORT for *_, effort in self._rounds)
+            is_spent = spent > budget * (_PATIENCE if self.hidden_gap().proven > _GROSS_GAP else 1)
             # log Z is convex in the tilt, so a step back along the last one is as safe as none.
             is_small = norm(last_step + step) + norm(step) - norm(last_step) < 2 * _SMALL_TILT
             if is_spent and not is_small:
@@ -100,6 +103,12 @@ class _Tilts:
             return np.logaddexp(0, logits + tilt).sum(axis=1).mean() - log_z
 
         self.tilt = max(self._rounds, key=lambda round_: likelihood(*round_[:2]))[0]
+
+    def hidden_gap(self) -> ShareGap:
+        """Compare the last round's particles with the data's hidden states."""
+        tilt, particles, _ = self._rounds[-1]
+        in_data = self.annealer.summary.hidden_states
+        return share_gap(particles.hidden, particles.tilted(tilt).weights, in_data, len(in_data))
 
     def visible_gap(self) -> ShareGap:
         """Compare drawn rows with the data's. That also shows clusters which the model merged."""
@@ -144,9 +153,9 @@ def balanced(plan: Plan, data: TrainingSet, run: Run, start: TrainingState) -> R
         budget = np.clip(training / 2, CHEAP_BUDGET / step_cost, BUDGET / step_cost)
         if budget < 2 * _FIRST_EFFORT or not any(probe_chains(tilts.annealer)):
             return run
-        particles, in_data = tilts.anneal(), tilts.annealer.summary.hidden_states
+        particles = tilts.anneal()
         if state.chains is not None:  # An exact gradient leaves nothing to mend, only to report.
-            gap = share_gap(particles.hidden, particles.weights, in_data, N_SAMPLED_ROWS)
+            gap = tilts.hidden_gap()
             if gap.in_model - gap.in_data > _SETTLING_GAP:
                 with suppress(DivergenceError):
                     state = _settled(plan, data, state, n_updates, particles)

@@ -139,8 +139,12 @@ class ScaleSampler:
     def rescale(self, states: Array, random: Array) -> Array:
         """Divide each state by a scale drawn from its posterior, and return that posterior."""
         posterior = self._posterior(states)
-        self._backend.draw_levels(drawn := self._backend.xp.copy(posterior), self._unit, random)
-        states[:, : self._model.n_normal] /= (drawn @ self._scales)[:, None]
+        # Reservoir sampling: each scale in turn replaces the smaller ones with this chance.
+        replaces = self._backend.zeros(*posterior.T.shape)
+        replaces[...] = (posterior / posterior.cumsum(1)).T
+        self._backend.draw_bits(replaces, replaces, random)
+        scales = self._backend.xp.amax(replaces * self._scales[:, None], 0)
+        states[:, : self._model.n_normal] /= scales[:, None]
         return posterior
 
     def learn(self, posterior: Array, row_weight: Array) -> None:

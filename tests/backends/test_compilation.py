@@ -11,7 +11,7 @@ import pytest
 from helpers import CPU, data_for, quick
 
 import sklearn_grbm
-from sklearn_grbm._backends.cpu import missing_cells
+from sklearn_grbm._backends.cpu import kernels, missing_cells
 
 PACKAGE = Path(sklearn_grbm.__file__).parent
 COUNT_COMPILATIONS = """
@@ -99,7 +99,7 @@ def test_an_upgrade_of_a_file_that_a_kernel_calls_takes_effect(backends, tmp_pat
 def test_rates_of_any_type_share_one_compiled_update(estimator):
     for rate, momentum in (0.01, 0.5), (np.float32(0.01), 0):
         quick(estimator, max_iter=2, learning_rate=rate, momentum=momentum).fit(data_for(estimator))
-    assert len(CPU.optimizer_step.signatures) == len(CPU.lerp.signatures) == 1
+    assert len(kernels.optimizer_step.signatures) == len(CPU.lerp.signatures) == 1
 
 
 COUNT_MACHINE_CODE = """

@@ -95,11 +95,10 @@ def test_a_model_without_data_is_scored_in_both_modes(is_binary, share):
 
 
 @pytest.mark.filterwarnings("ignore:The model gives its modes the wrong shares")
-@pytest.mark.filterwarnings("ignore:The model fits its training rows worse")  # A stream may.
 @pytest.mark.parametrize("how", ["fit", "stream", "pruned"])
 def test_a_model_of_clusters_is_scored_and_sampled_as_by_enumeration(array_estimator, how):
     X, shares_of = clustered(array_estimator, [0.4, 0.3, 0.2, 0.1])
-    rbm = quick(array_estimator, 14, max_iter=150, balance_modes=False)
+    rbm = quick(array_estimator, 14, max_iter=150, balance_modes=False, random_state=1)
     if how == "stream":
         for chunk in np.split(np.tile(X, (100, 1)), 200):
             rbm.partial_fit(chunk)
