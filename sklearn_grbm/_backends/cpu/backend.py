@@ -1,7 +1,6 @@
 """The default back end: NumPy's BLAS for products of real matrices, numba kernels for the rest."""
 
 from collections.abc import Callable
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -9,7 +8,7 @@ from numpy import ndarray
 from scipy.special import expit
 
 from ..interface import Backend
-from ..threads import run_in_threads
+from ..threads import run_in_parts, run_in_threads
 from . import bits, kernels, levels, softplus, sweep
 from .jit import aligned_zeros
 from .vectors import LANES
@@ -17,8 +16,7 @@ from .vectors import LANES
 _MAX_THIN_SIDE = (
     16  # A matrix with a side this short, or of one square, does not repay packing the bits.
 )
-_MIN_STRIP = 240  # The columns of a product that one thread takes. Fewer would slow BLAS down.
-_WORK_PER_NUMBER = 64  # For a pass over several arrays, which waits for memory.
+_WORK_PER_NUMBER = 100  # For a pass over several arrays, which waits for memory.
 
 
 class CPUBackend(Backend):
@@ -85,30 +83,36 @@ class CPUBackend(Backend):
         key = np.uint64(kernels.next_key(random))
         run_in_threads(sweep.gibbs_sweep, n_groups, work, arrays, key)
 
-    def optimizer_step(self, gradient: ndarray, *arguments: Any) -> None:  # type: ignore[override]
-        work = _WORK_PER_NUMBER * gradient.size
-        run_in_threads(kernels.optimizer_step, len(gradient), work, gradient, *arguments)
+    def optimizer_step(self, *arguments: Any) -> None:  # type: ignore[override]
+        gradient, values, left, right, velocity, second_moment, *scalars = arguments
 
-    def add_and_project(self, matrix: ndarray, *arguments: ndarray) -> None:  # type: ignore[override]
-        *inputs, column_sums, row_sums, growth = arguments
-        sums = np.zeros((-(-len(matrix) // kernels.ROWS_PER_SUM), 2, len(growth)), np.float32)
-        work = _WORK_PER_NUMBER / 2 * matrix.size
-        run_in_threads(kernels.add_and_project, len(sums), work, matrix, *inputs, row_sums, sums)
-        column_sums[...], growth[...] = np.add.reduce(sums)
+        def step(_: int, at: slice) -> None:
+            arrays = gradient[at], values[at], left, right, velocity[at], second_moment[at]
+            kernels.optimizer_step(*arrays, *scalars, at.start)
+
+        run_in_parts(step, len(gradient), _WORK_PER_NUMBER * gradient.size)
+
+    def add_and_project(self, *arrays: ndarray) -> None:  # type: ignore[override]
+        matrix, change, row_weight, column_weight, column_sums, row_sums, growth = arrays
+        others = {}
+
+        def add(part: int, at: slice) -> None:
+            if part:
+                others[part] = aligned_zeros(2, len(growth))
+            sums, growths = others.get(part, (column_sums, growth))
+            inputs = matrix[at], change[at], row_weight[at], column_weight
+            kernels.add_and_project(*inputs, sums, row_sums[at], growths)
+
+        run_in_parts(add, len(matrix), _WORK_PER_NUMBER * matrix.size)
+        for part in sorted(others):
+            column_sums += others[part][0]
+            growth += others[part][1]
 
     def matmul(self, left: ndarray, right: ndarray, out: ndarray) -> None:
-        n_strips = max(out.shape[1] // _MIN_STRIP, 1)
+        def multiply(_: int, at: slice) -> None:
+            np.matmul(left, right[:, at], out=out[:, at])
 
-        def multiply(first: int, last: int) -> None:
-            edges = [out.shape[1] * i // n_strips for i in range(first, last + 1)]
-            for start, end in pairwise(edges):
-                np.matmul(left, right[:, start:end], out=out[:, start:end])
-
-        run_in_threads(
-            multiply,
-            n_strips,
-            len(left) * right.size,
-        )
+        run_in_parts(multiply, out.shape[1], len(left) * right.size)
 
     def bits_matmul(self, left: ndarray, right: ndarray, out: ndarray) -> None:
         if min(right.shape) <= _MAX_THIN_SIDE or right.size <= bits.SIDE**2:

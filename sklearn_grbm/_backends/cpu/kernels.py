@@ -160,28 +160,24 @@ def lerp(values: ndarray, other: ndarray, fraction: float) -> None:
         values[i] += step * (other[i] - values[i])
 
 
-ROWS_PER_SUM = 100
-
-
 @kernel
 def add_and_project(
     matrix: ndarray,
     change: ndarray,
     row_weight: ndarray,
     column_weight: ndarray,
+    column_sums: ndarray,
     row_sums: ndarray,
-    sums: ndarray,
-    first: int,
-    last: int,
+    growth: ndarray,
 ) -> None:
-    """Each run of ``ROWS_PER_SUM`` rows has its own column sums and growth in ``sums``."""
     prefer_wide_vectors()
-    for n in range(first * ROWS_PER_SUM, min(last * ROWS_PER_SUM, len(matrix))):
-        row, steps, weight, total = matrix[n], change[n], row_weight[n], ZERO
-        column_sums, growth = sums[n // ROWS_PER_SUM, 0], sums[n // ROWS_PER_SUM, 1]
-        for k in range(len(row)):
-            step, old = steps[k], row[k]
-            row[k] = old + step
+    for k in range(matrix.shape[1]):
+        column_sums[k] = growth[k] = ZERO
+    for n in range(matrix.shape[0]):
+        weight, total = row_weight[n], ZERO
+        for k in range(matrix.shape[1]):
+            step, old = change[n, k], matrix[n, k]
+            matrix[n, k] = old + step
             column_sums[k] += weight * step
             growth[k] += step * (TWO * old + step)
             total += step * column_weight[k]
@@ -201,13 +197,13 @@ def optimizer_step(
     momentum: float,
     second_rate: float,
     first: int,
-    last: int,
 ) -> None:
+    """The matrices may be the rows from ``first`` on of those that ``left`` is for."""
     prefer_wide_vectors()
     step_size = float32(rate)
     scale32, momentum32, second_rate32 = float32(scale), float32(momentum), float32(second_rate)
-    for n in range(uint64(first), uint64(last)):
-        a, b = left[0, n], left[1, n]
+    for n in range(gradient.shape[0]):
+        a, b = left[0, first + n], left[1, first + n]
         for k in range(gradient.shape[1]):
             value = gradient[n, k] - a * right[0, k] - b * right[1, k] + right[2, k] * values[n, k]
             value = ZERO if abs(value) < _NEGLIGIBLE else scale32 * value
