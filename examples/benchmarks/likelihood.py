@@ -30,7 +30,9 @@ from sklearn_grbm import (
 
 RBM = GaussianBinaryRBM | BernoulliRBMInductive
 
-N_CHECKING_CHAINS = 384
+N_CHECKING_CHAINS = 200
+UNITS = dict.fromkeys(["dna", "mushrooms", "connect4"], 256) | {"genomes_805": 100}
+UNITS |= dict.fromkeys(["silhouettes", "mnist"], 500)
 
 # The candidates for each data set. The best on its validation rows is scored on its test rows.
 CANDIDATES: dict[str, list[dict[str, Any]]] = {
@@ -87,23 +89,30 @@ def judged(rbm: RBM) -> tuple[Any, bool]:
 
 
 def report(label: str, rbm: RBM, seconds: float, X: np.ndarray, factor: int = 3) -> None:
-    """Print the score, and that of a run with other clusters and ``factor`` times the time."""
+    """Print the score, and that of a run with other draws and ``factor`` times the time."""
     (estimate, warned), ais_seconds = timed(judged, rbm)
-    check, check_seconds = timed(longer_score, rbm, X, factor * ais_seconds)
+    other, check_seconds = timed(longer_run, rbm, factor * ais_seconds)
+    check = f"{other.score(X):.2f} (error {other.log_partition().stderr:.2f})"
     print(
         f"{label}: test {rbm.score(X):.2f} (error {estimate.stderr:.2f}{', warned' * warned}), "
-        f"fit {seconds:.0f} s, log Z {ais_seconds:.1f} s; {check:.2f} in {check_seconds:.0f} s",
+        f"fit {seconds:.0f} s, log Z {ais_seconds:.1f} s; {check} in {check_seconds:.0f} s",
         flush=True,
     )
 
 
-def longer_score(rbm: RBM, X: np.ndarray, seconds: float) -> float:
-    """Score by a run of about that long. Another number of chains gives it other clusters."""
+def longer_run(rbm: RBM, seconds: float) -> RBM:
+    """Return a copy that has annealed for about that long, with its own search for modes."""
     other = copy.deepcopy(rbm).set_params(ais_chains=N_CHECKING_CHAINS)
-    short, long = (timed(other.set_params(ais_steps=n).log_partition)[1] for n in (64, 320))
-    return other.set_params(ais_steps=max(int(256 * seconds / max(long - short, 0.01)), 320)).score(
-        X
-    )
+    other._state.seed += 1
+    short, long = (timed(other.set_params(ais_steps=n).log_partition)[1] for n in (64, 576))
+    other.set_params(
+        ais_steps=max(int(512 * seconds / max(long - short, 0.01)), 576)
+    ).log_partition()
+    return other
+
+
+def longer_score(rbm: RBM, X: np.ndarray, seconds: float) -> float:
+    return longer_run(rbm, seconds).score(X)
 
 
 def files(folder: Path, names: Iterable[str]) -> Iterator[tuple[str, Any]]:
@@ -144,13 +153,18 @@ def wide(folder: Path) -> None:
 
 
 def binary(folder: Path) -> None:
-    sizes = {"genomes_805": 100, "newsgroups": 500, "silhouettes": 500, "mnist": 500}
-    for name, data in files(folder, sizes):
-        rbm = BernoulliRBMInductive(sizes[name], random_state=0)
-        report(f"{name}, {sizes[name]} units", *timed(rbm.fit, data["X_train"]), data["X_test"], 30)
+    """Default models, over three seeds."""
+    for name, data in files(folder, UNITS):
+        for seed in range(3):
+            rbm, label = (
+                BernoulliRBMInductive(UNITS[name], random_state=seed),
+                f"{name}, seed {seed}",
+            )
+            report(label, *timed(rbm.fit, data["X_train"]), data["X_test"], 10)
 
 
 def tuned(folder: Path) -> None:
+    """The best candidate, and the same with two more seeds."""
     dense_start = partial(BernoulliRBMInductive, init="normal", random_state=0)
     for name, data in files(folder, CANDIDATES):
         fits = [
@@ -161,6 +175,9 @@ def tuned(folder: Path) -> None:
         scores = [copy.deepcopy(rbm).score(data["X_valid"]) for rbm, _, _ in fits]
         rbm, seconds, params = fits[np.argmax(scores)]
         report(f"{name}, {params}, validation {max(scores):.2f}", rbm, seconds, data["X_test"], 10)
+        for seed in 1, 2:
+            fitted = timed(dense_start(**params, random_state=seed).fit, data["X_train"])
+            report(f"  seed {seed}", *fitted, data["X_test"], 10)
 
 
 def precision(folder: Path) -> None:

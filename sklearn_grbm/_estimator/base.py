@@ -345,9 +345,9 @@ class BaseRBM(Parameters, Transformer, ABC):
         ----------
         method : {"exact", "ais", "reverse_ais"} or None, default=None
             None gives the figure that ``score`` uses. As the ``partition`` parameter says, that
-            is exact, or from AIS that starts in every cluster of the data. ``"ais"`` and
-            ``"reverse_ais"`` are the papers' estimates from one base distribution, which can miss
-            modes.
+            is exact, or from AIS in both directions and in every cluster of the data. ``"ais"`` and
+            ``"reverse_ais"`` are the papers' one-way estimates from one base distribution, which
+            can miss modes.
 
         Returns
         -------

@@ -104,8 +104,8 @@ class Parameters:
         Runs from different starts. The one with the best log-likelihood is kept.
     early_stopping : bool or "auto", default="auto"
         Whether to hold rows out, and stop once their log-likelihood falls. ``"auto"`` does so if
-        ``max_iter="auto"``, which then finishes training on all rows. Copies of a row with
-        continuous columns stay on one side of the split.
+        ``max_iter="auto"``, which also stops on a plateau, and then finishes training on all rows.
+        Copies of a row with continuous columns stay on one side of the split.
     validation_fraction : float, default=0.15
         The share of rows to hold out, up to 5,000 rows.
     n_iter_no_change : int, default=3
@@ -116,15 +116,15 @@ class Parameters:
     partition : {"auto", "exact", "ais"}, default="auto"
         How scores get log Z. ``"auto"`` enumerates where that takes under a second or so.
     ais_chains : int, default=100
-        Chains in a run of AIS, and the most clusters that it starts from (up to 128). With
-        ``ais_steps="auto"``, later runs of a score may have more chains.
+        Chains in a run of AIS, in each direction. With ``ais_steps="auto"``, a score's runs may have
+        more.
     ais_steps : int or "auto", default="auto"
         Evenly spaced inverse temperatures, counting 0 and 1. ``"auto"`` makes ever larger runs,
         until the error is within ``ais_tol`` or the budget is spent.
     ais_tol : float or "auto", default="auto"
         The standard error of log Z, in nats, that AIS aims at and past which it warns. ``"auto"``
-        is 0.4% of the model's gain over independent columns, and at least 0.1; it allows about 10
-        seconds. A smaller number allows 50 times as long.
+        is 0.15, and allows about 10 seconds, or a third of the time of training if that is more. A
+        smaller number allows about 10 minutes.
     device : str, default="cpu"
         Where to train, transform, anneal and sample. ``"cuda"`` or ``"cuda:N"`` is a GPU, through
         PyTorch, and ``"torch:cpu"`` runs that code on the CPU. Input, output and the fitted

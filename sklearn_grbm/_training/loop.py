@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import NamedTuple
 
 import numpy as np
@@ -84,8 +85,10 @@ def _run_epochs(
     loader, history = BatchLoader(backend, rows, trainer.principle.batch), []
     step, rate = 0, plan.learning_rate
     bar = tqdm(total=n_steps, unit="update", disable=not plan.verbose)
+    # The primitives take BLAS's threads. Score matching does not use them for its products.
+    threads = nullcontext() if plan.principle == "sm" else serial_blas()
     # NumPy need not warn of overflow: check_divergence reports it, with a remedy.
-    with bar, serial_blas(), np.errstate(all="ignore"):
+    with bar, threads, np.errstate(all="ignore"):
         for epoch in range(1, n_epochs + 1):
             observer.begin()
             order = rows.epoch(rng)

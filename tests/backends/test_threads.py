@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 import joblib
+import numpy as np
 import pytest
 import threadpoolctl
 from helpers import data_for, quick
@@ -77,6 +78,17 @@ def test_restarts_and_annealing_do_not_depend_on_threads(estimator, principle, m
     # The caller's own BLAS turns the runs' results into the attributes, in float64.
     assert_allclose(*(rbm.components_ for rbm in models), rtol=1e-9, atol=1e-12)
     assert estimates[0] == pytest.approx(estimates[1], rel=1e-12)
+
+
+@pytest.mark.filterwarnings("ignore:The model")
+def test_a_fit_in_parts_is_the_same_on_any_threads_and_close_to_a_whole_one(estimator, monkeypatch):
+    X = data_for(estimator, 200, 70)
+    whole = quick(estimator, 80, max_iter=1).fit(X)
+    monkeypatch.setattr(threads, "_WORK_PER_THREAD", 1)
+    with threadpool_limits(2), threads.serial_blas():
+        in_two_threads = quick(estimator, 80, max_iter=1).fit(X)
+    assert_same_model(in_two_threads, quick(estimator, 80, max_iter=1).fit(X))
+    np.testing.assert_allclose(in_two_threads.transform(X), whole.transform(X), atol=1e-3)
 
 
 def test_overlapping_holders_give_blas_its_threads_back():

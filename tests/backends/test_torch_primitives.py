@@ -43,6 +43,7 @@ def cases(n, k, scale=1.0):
         ("take_rows", normal(n, k), rng.integers(n, size=4), normal(4, k)),
         ("draw_bits", rng.random((n, k)), normal(n, k), random),
         ("add_normal", normal(n, k), random),
+        ("matmul", normal(n, k) / 4, normal(k, 7), normal(n, 7)),
         ("bits_matmul", bits, normal(k, 7), normal(n, 7)),
         ("sigmoid", 30 * normal(n, k), normal(k)),
         ("softplus_sum", 30 * normal(n, k)),
