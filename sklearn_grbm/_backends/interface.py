@@ -78,8 +78,8 @@ class Backend(Protocol):
         """Redraw each bit of ``state`` (n, k) in turn, from ``exp(bias.h + |mean|**2 / 2)``.
 
         Turning bit j on adds row j of ``weights`` (k, d) to ``mean`` (n, d). In row i, its logit
-        is moved from ``base[j]`` by only the share ``beta[i]`` of the way. ``base`` and ``bias`` are
-        (k,), or (n, k) to give each row its own.
+        is moved from ``base[j]`` by only the share ``beta[i]`` of the way. ``base`` and ``bias``
+        are (k,), or (n, k) to give each row its own.
         """
 
     # Layers

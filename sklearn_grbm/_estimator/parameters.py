@@ -116,8 +116,8 @@ class Parameters:
     partition : {"auto", "exact", "ais"}, default="auto"
         How scores get log Z. ``"auto"`` enumerates where that takes under a second or so.
     ais_chains : int, default=100
-        Chains in a run of AIS, in each direction. With ``ais_steps="auto"``, a score's runs may have
-        more.
+        Chains in a run of AIS, in each direction. With ``ais_steps="auto"``, a score's runs may
+        have more.
     ais_steps : int or "auto", default="auto"
         Evenly spaced inverse temperatures, counting 0 and 1. ``"auto"`` makes ever larger runs,
         until the error is within ``ais_tol`` or the budget is spent.

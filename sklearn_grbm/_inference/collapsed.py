@@ -17,7 +17,7 @@ def with_fewest_units(rbm: RBM) -> RBM:
     """
     if rbm.visible.discrete or len(rbm.weights) <= rbm.n_hidden + 1:
         return rbm
-    parts = np.linalg.qr(np.c_[rbm.weights, rbm.visible.bias], mode="r")
+    parts = np.asarray(np.linalg.qr(np.c_[rbm.weights, rbm.visible.bias], mode="r"))
     layer = Layer.of(GaussianBlock.standard(len(parts))).with_bias(parts[:, -1])
     return RBM(layer, parts[:, :-1], rbm.hidden_bias)
 

@@ -97,7 +97,7 @@ def bennett(log_weights: ndarray, back: ndarray, groups: ndarray) -> tuple[ndarr
     terms = chances, chances**2, chances * expit(-logits)
     total, squares, overlap = (np.bincount(groups, each) + np.finfo(float).tiny for each in terms)
     variance = np.maximum(squares / total / overlap - 1 / n_forward, 0)
-    # That formula grows exponentially with a gap between the directions, but the error is half of it.
+    # That grows exponentially with a gap between the directions, but the error is half the gap.
     variance = (2 * np.arcsinh(np.sqrt(variance) / 2)) ** 2
     return (log_z - np.log(total))[groups] - np.logaddexp(0, -logits), variance
 

@@ -9,7 +9,7 @@ import joblib
 import numpy as np
 import pytest
 import threadpoolctl
-from helpers import data_for, quick
+from helpers import assert_same_model, data_for, quick
 from numpy.testing import assert_allclose, assert_array_equal
 from threadpoolctl import ThreadpoolController, threadpool_limits
 

@@ -73,17 +73,17 @@ class CPUBackend(Backend):
     def column_groups(self, edges: ndarray) -> ndarray:
         return edges.copy()  # A saved model's own may be read-only, which would compile anew.
 
-    def temper(self, field: ndarray, gain: ndarray, base: ndarray, *others: ndarray) -> None:  # type: ignore[override]
+    def temper(self, field: ndarray, gain: ndarray, base: ndarray, *others: ndarray) -> None:
         kernels.temper(field, gain, base if base.ndim > 1 else base[None], *others)
 
-    def gibbs_sweep(self, *arrays: ndarray) -> None:  # type: ignore[override]
+    def gibbs_sweep(self, *arrays: ndarray) -> None:
         state, mean, weights, base, bias, beta, random = arrays
         arrays = state, mean, weights, *np.atleast_2d(base, bias), beta
         n_groups, work = -(-len(state) // LANES), 2 * len(state) * weights.size
         key = np.uint64(kernels.next_key(random))
         run_in_threads(sweep.gibbs_sweep, n_groups, work, arrays, key)
 
-    def optimizer_step(self, *arguments: Any) -> None:  # type: ignore[override]
+    def optimizer_step(self, *arguments: Any) -> None:
         gradient, values, left, right, velocity, second_moment, *scalars = arguments
 
         def step(_: int, at: slice) -> None:
@@ -92,7 +92,7 @@ class CPUBackend(Backend):
 
         run_in_parts(step, len(gradient), _WORK_PER_NUMBER * gradient.size)
 
-    def add_and_project(self, *arrays: ndarray) -> None:  # type: ignore[override]
+    def add_and_project(self, *arrays: ndarray) -> None:
         matrix, change, row_weight, column_weight, column_sums, row_sums, growth = arrays
         others = {}
 
