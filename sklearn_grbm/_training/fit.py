@@ -1,4 +1,4 @@
-"""A whole fit: the validation split, and then start, training, balancing and linear units."""
+"""A whole fit: the validation split, and then start, training, balancing and soft units."""
 
 import math
 from dataclasses import replace
@@ -10,7 +10,7 @@ from sklearn.utils.parallel import Parallel, delayed
 from .._backends import serial_blas
 from .._data.rows import Rows
 from .balance import balanced
-from .linear_units import with_linear_units
+from .soft_units import with_soft_units
 from .loop import EpochObserver, Run, Split, train
 from .plan import Plan
 from .starts import initial_rbm
@@ -38,8 +38,8 @@ def fit_rbm(
             runs = Parallel(plan.n_jobs)(jobs)
         unseen = None if plan.finishes_on_all_rows else split.validation
         best = _likeliest(plan, data, runs, unseen or data.rows, seed)
-    if plan.n_linear_units:
-        rbm = with_linear_units(best.state.result, data, plan.n_linear_units, seed)
+    if plan.n_soft_units:
+        rbm = with_soft_units(best.state.result, plan, data, seed)
         best = best._replace(state=best.state.restarted(rbm))
     return best
 

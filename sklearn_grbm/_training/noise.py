@@ -25,9 +25,9 @@ _AMPLE_ROWS_PER_COLUMN, _MAX_FRACTION = 10, 0.5
 # few far rows that hold the rest. What it has missed counts as noise.
 _MIN_SEEN = 0.5
 # The correlation between the columns, in nats, that a start leaves the hidden units to learn: at
-# most so much for each unit, and for each column or each pair of them, whichever is more. Beyond
-# that it would cost density, and gain no accuracy.
-_NATS_PER_UNIT, _NATS_PER_COLUMN, _NATS_PER_PAIR = 0.3, 0.2, 0.03
+# most so much for each unit, and for each pair of columns. More would cost density, and less would
+# cost the features of images accuracy.
+_NATS_PER_UNIT, _NATS_PER_PAIR = 0.5, 0.015
 _N_POWERS = 51
 _MAX_SANE = 1e4  # For numbers that are near 1 in a working fit. Beyond it, L may become singular.
 
@@ -39,8 +39,7 @@ def initial_decorrelation(covariance: np.ndarray, n_hidden: int) -> np.ndarray:
     least power of ZCA that leaves no more correlation than they can learn.
     """
     variances, axes = np.linalg.eigh(covariance)
-    useful = max(_NATS_PER_COLUMN * len(axes), _NATS_PER_PAIR * len(axes) ** 2 / 2)
-    learnable = min(_NATS_PER_UNIT * n_hidden, useful)
+    learnable = min(_NATS_PER_UNIT * n_hidden, _NATS_PER_PAIR * len(axes) ** 2 / 2)
     for power in np.linspace(0, 1, _N_POWERS):
         left = variances ** (1 - power)
         column_variances = axes**2 @ left
@@ -49,6 +48,15 @@ def initial_decorrelation(covariance: np.ndarray, n_hidden: int) -> np.ndarray:
     if power == 0:
         return np.eye(len(axes))
     return axes * variances ** (-power / 2) @ axes.T / np.sqrt(column_variances)
+
+
+def free_units(weights: np.ndarray, plan: Plan) -> np.ndarray:
+    """Return which Gaussian units (n_normal,) have no indicator unit.
+
+    The others keep their own noise. It is at its floor, and a sample that lacks a rare value would
+    widen it.
+    """
+    return (np.abs(weights).max(axis=1) < 1 / SIGMA_FLOOR) | (plan.init != "indicators")
 
 
 class FullNoise:
@@ -67,10 +75,7 @@ class FullNoise:
         inverse = np.linalg.inv(self._backend.to_numpy(model.decorrelation))
         self.inverse = self._backend.from_numpy(inverse)
         """That of the decorrelation."""
-        # The columns of indicator units are left alone. Their noise is at its floor, and a sample
-        # that lacks a rare value would widen it.
-        largest = np.abs(self._backend.to_numpy(model.weights[: model.n_normal])).max(axis=1)
-        self._is_free = (largest < 1 / SIGMA_FLOOR) | (plan.init != "indicators")
+        self._is_free = free_units(self._backend.to_numpy(model.weights[: model.n_normal]), plan)
 
     def step(self, states: Array, hidden: Array, schedule: float) -> None:
         """Learn from states and their hidden probabilities. ``schedule`` shortens the step."""

@@ -45,6 +45,7 @@ _MAX_FULL_COLUMNS, _MIN_ZCA_ROWS_PER_COLUMN = 1024, 50
 _MIN_SPARSE_ROWS_PER_COLUMN, _MIN_SPARSE_UNITS, _MIN_SPARSE_UPDATES = 10, 50, 1000
 # Rows of more columns count as wide. A late noise covariance is learned from that progress on.
 _MAX_NARROW_COLUMNS, _LATE_NOISE = 48, 2 / 3
+_MIN_SOFT_UNITS, _MAX_PASSED = 32, 32
 _MIN_TRAINED_UNITS = 16  # A small model needs each of its units.
 _MAX_DIRECTIONS_PER_UNIT = 3  # Wider rows cannot pass through the units, and need them all.
 
@@ -98,7 +99,7 @@ class Plan:
     is_stream: bool
     finishes_on_all_rows: bool
     """Whether the validation rows join the training rows once early stopping has chosen."""
-    n_linear_units: int = AUTO
+    n_soft_units: int = AUTO
     """The last hidden units, which are left out of training and added after it."""
     parametrization: str = AUTO
     """A key of ``PARAMETRIZATIONS``."""
@@ -204,7 +205,7 @@ def _weight_decay(p: Plan, data: Profile) -> float:
     return min(_MAX_PRECISION, _PRECISION_FACTOR * len(data.layer.bias) / n_rows) / n_rows
 
 
-def _n_linear_units(p: Plan, data: Profile) -> int:
+def _n_soft_units(p: Plan, data: Profile) -> int:
     is_free = p.learns_all_noise and p.whiten is not None and p.init not in ("melchior", "normal")
     if data.kind != "gaussian" or p.n_scales > 1 or data.is_stream or not (is_free and data.is_new):
         return 0
@@ -214,9 +215,8 @@ def _n_linear_units(p: Plan, data: Profile) -> int:
         return 0
     # White rows leave only their sources to learn, and each of those needs a pair of units.
     n_trained = 2 * n_directions if p.whiten == "zca" or p.init == "ica" else 0
-    # Wide rows need most units for their density, so they keep only the main directions.
-    is_narrow = n_directions <= _MAX_NARROW_COLUMNS
-    n_useful = n_directions if is_narrow else min(n_directions, p.n_components // 4)
+    n_passed = min(n_directions, max(_MAX_PASSED, p.n_components // 4))
+    n_useful = max(n_passed, min(_MIN_SOFT_UNITS, 6 * n_directions, p.n_components // 2) * (p.whiten == "learned"))
     return max(min(n_useful, p.n_components - max(n_trained, _MIN_TRAINED_UNITS)), 0)
 
 
@@ -258,7 +258,7 @@ _RULES: dict[str, Callable[[Plan, Profile], Any]] = {
     "learning_rate": _learning_rate,
     "weight_decay": _weight_decay,
     "partition": lambda p, data: chosen_partition(data.layer, p.n_components),
-    "n_linear_units": _n_linear_units,
+    "n_soft_units": _n_soft_units,
     "parametrization": _parametrization,
     # A table has many modes, but its rows' codes hold few nats, so jumps tend to succeed.
     "jumps": lambda p, data: data.kind == "table" and p.balance_modes,

@@ -23,7 +23,7 @@ def initial_rbm(plan: Plan, data: TrainingSet, all_rows: Rows, seed: int) -> RBM
     ``all_rows`` include the validation rows, which may hold all of a column's rare value.
     """
     found = two_valued(all_rows.chunks(), all_rows.weights) if plan.init == "indicators" else None
-    n_hidden, noise, rows = plan.n_components - plan.n_linear_units, dict[str, Any](), data.rows
+    n_hidden, noise, rows = plan.n_components - plan.n_soft_units, dict[str, Any](), data.rows
     # The starts know only plain units at scale 1, so the rows are brought to those.
     if data.covariance is not None:
         # A stream's first rows say too little of the correlations, and those between far clusters
