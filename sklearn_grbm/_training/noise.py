@@ -25,9 +25,9 @@ _AMPLE_ROWS_PER_COLUMN, _MAX_FRACTION = 10, 0.5
 # few far rows that hold the rest. What it has missed counts as noise.
 _MIN_SEEN = 0.5
 # The correlation between the columns, in nats, that a start leaves the hidden units to learn: at
-# most so much for each unit, and for each pair of columns. More would cost density, and less would
-# cost the features of images accuracy.
-_NATS_PER_UNIT, _NATS_PER_PAIR = 0.5, 0.015
+# most so much for each unit, and for each column or each pair of them, whichever is more. More
+# would cost density. With less, they would miss clusters, and give worse features of images.
+_NATS_PER_UNIT, _NATS_PER_COLUMN, _NATS_PER_PAIR = 0.5, 0.2, 0.015
 _N_POWERS = 51
 _MAX_SANE = 1e4  # For numbers that are near 1 in a working fit. Beyond it, L may become singular.
 
@@ -39,7 +39,8 @@ def initial_decorrelation(covariance: np.ndarray, n_hidden: int) -> np.ndarray:
     least power of ZCA that leaves no more correlation than they can learn.
     """
     variances, axes = np.linalg.eigh(covariance)
-    learnable = min(_NATS_PER_UNIT * n_hidden, _NATS_PER_PAIR * len(axes) ** 2 / 2)
+    useful = max(_NATS_PER_COLUMN * len(axes), _NATS_PER_PAIR * len(axes) ** 2 / 2)
+    learnable = min(_NATS_PER_UNIT * n_hidden, useful)
     for power in np.linspace(0, 1, _N_POWERS):
         left = variances ** (1 - power)
         column_variances = axes**2 @ left

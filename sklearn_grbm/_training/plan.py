@@ -45,7 +45,11 @@ _MAX_FULL_COLUMNS, _MIN_ZCA_ROWS_PER_COLUMN = 1024, 50
 _MIN_SPARSE_ROWS_PER_COLUMN, _MIN_SPARSE_UNITS, _MIN_SPARSE_UPDATES = 10, 50, 1000
 # Rows of more columns count as wide. A late noise covariance is learned from that progress on.
 _MAX_NARROW_COLUMNS, _LATE_NOISE = 48, 2 / 3
-_MIN_SOFT_UNITS, _MAX_PASSED = 32, 32
+# With fewer rows, a validation score is too noisy to choose the length of a run. The rows for each
+# column then set it, as they decide how soon the model overfits.
+_MIN_ROWS_TO_HOLD_OUT, _UPDATES_PER_ROW_RATIO = 200, 30
+# Soft units cost density, and more than these gain a linear model little.
+_USUAL_SOFT_UNITS, _SOFT_UNITS_PER_DIRECTION = 32, 6
 _MIN_TRAINED_UNITS = 16  # A small model needs each of its units.
 _MAX_DIRECTIONS_PER_UNIT = 3  # Wider rows cannot pass through the units, and need them all.
 
@@ -157,6 +161,16 @@ def _whiten(p: Plan, data: Profile) -> str | None:
     return "learned" if may_learn else "standardize"
 
 
+def _has_few_rows(p: Plan, data: Profile) -> bool:
+    is_usual = data.kind == "gaussian" and p.whiten == "learned" and p.optimizer == "adam"
+    return is_usual and data.weights is None and data.n_effective_rows < _MIN_ROWS_TO_HOLD_OUT
+
+
+def _early_stopping(p: Plan, data: Profile) -> bool:
+    leaves_a_row = p.validation_fraction <= 1 - 1 / data.rows.shape[0]
+    return stops_early(AUTO, p.max_iter) and leaves_a_row and not _has_few_rows(p, data)
+
+
 def _max_iter(p: Plan, data: Profile) -> int:
     # Scales leave the units less to learn. So does the learned noise of wide rows, which in a long
     # run takes over what the features hold.
@@ -164,6 +178,8 @@ def _max_iter(p: Plan, data: Profile) -> int:
     effort = 0.5 if is_wide or (p.n_scales > 1 and data.layer.n_normal) else 1
     n_epochs, n_batches = effort * _USUAL_EPOCHS, _n_batches(p, data.n_effective_rows)
     n_updates = max(n_epochs * min(n_batches, _LARGE_N_BATCHES), effort * _USUAL_UPDATES)
+    if _has_few_rows(p, data) and not p.early_stopping:
+        n_updates = _UPDATES_PER_ROW_RATIO * data.n_effective_rows / data.layer.n_normal
     return math.ceil(min(n_updates, _MAX_EPOCHS * n_batches) / _n_batches(p, data.rows.shape[0]))
 
 
@@ -215,8 +231,10 @@ def _n_soft_units(p: Plan, data: Profile) -> int:
         return 0
     # White rows leave only their sources to learn, and each of those needs a pair of units.
     n_trained = 2 * n_directions if p.whiten == "zca" or p.init == "ica" else 0
-    n_passed = min(n_directions, max(_MAX_PASSED, p.n_components // 4))
-    n_useful = max(n_passed, min(_MIN_SOFT_UNITS, 6 * n_directions, p.n_components // 2) * (p.whiten == "learned"))
+    n_passing = min(n_directions, max(_USUAL_SOFT_UNITS, p.n_components // 4))
+    # A full noise covariance also lets further units add curves, in any direction.
+    n_curved = min(_SOFT_UNITS_PER_DIRECTION * n_directions, _USUAL_SOFT_UNITS, p.n_components // 2)
+    n_useful = max(n_passing, n_curved) if p.whiten == "learned" else n_passing
     return max(min(n_useful, p.n_components - max(n_trained, _MIN_TRAINED_UNITS)), 0)
 
 
@@ -248,11 +266,8 @@ _RULES: dict[str, Callable[[Plan, Profile], Any]] = {
     "sampler": _sampler,
     "n_chains": _n_chains,
     "balance_modes": lambda p, data: p.principle == "ml" and p.sampler != "cd",
-    # Early stopping needs a row left to train on.
-    "early_stopping": lambda p, data: (
-        stops_early(AUTO, p.max_iter) and p.validation_fraction <= 1 - 1 / data.rows.shape[0]
-    ),
     "whiten": _whiten,
+    "early_stopping": _early_stopping,
     "max_iter": _max_iter,
     "init": _init,
     "learning_rate": _learning_rate,
