@@ -50,8 +50,8 @@ class GaussianBinaryRBM(ArrayRBM):
     Parameters
     ----------
     n_components : int, default=64
-        The number of hidden units. Unless ``whiten`` is None, all but 16 of them may be
-        nearly linear, so that the features keep what the columns hold.
+        The number of hidden units. Unless ``whiten`` is None, the last ones may be soft
+        units, which are added after training to make good features. At least 16 are trained.
     principle : {"ml", "sml", "cd", "sm"}, default="ml"
         Maximum likelihood, which ``"sml"`` and ``"cd"`` also name, or score matching, which
         draws no samples and ignores ``sampler``.

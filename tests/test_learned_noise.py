@@ -1,6 +1,7 @@
-"""``whiten="learned"``, and the linear units."""
+"""``whiten="learned"``, and the soft units."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import oracle
@@ -17,7 +18,7 @@ from sklearn.preprocessing import scale
 
 from sklearn_grbm import GaussianBinaryRBM
 from sklearn_grbm._data.rows import Rows
-from sklearn_grbm._training.linear_units import with_linear_units
+from sklearn_grbm._training.soft_units import with_soft_units
 from sklearn_grbm._training.training_set import TrainingSet
 from sklearn_grbm.analysis import separate_sources
 
@@ -123,7 +124,7 @@ def test_the_default_density_of_a_small_correlated_table():
 
 
 @given(st.integers(0, 10**6), st.integers(1, 4), st.booleans())
-def test_linear_units_keep_the_density_and_the_other_features(seed, n_visible, is_full):
+def test_soft_units_keep_the_density_and_the_other_features(seed, n_visible, is_full):
     model = random_gaussian(n_visible, 3, scale=0.3, seed=seed)
     rng = np.random.default_rng(seed)
     means = model.means()[rng.choice(8, 2000, p=oracle.hidden_distribution(model))]
@@ -137,7 +138,9 @@ def test_linear_units_keep_the_density_and_the_other_features(seed, n_visible, i
     data = TrainingSet(Rows(X, np.arange(len(X))), 0 * mean, old.visible, covariance=covariance)
     if is_full:
         old = replace(old, visible=old.visible.with_gaussian(decorrelation=np.eye(n_visible)))
-    new = with_linear_units(old, data, n_visible, 0)
+    whiten = "learned" if is_full else "standardize"
+    plan = SimpleNamespace(n_soft_units=n_visible, init="random", whiten=whiten)
+    new = with_soft_units(old, plan, data, 0)
     log_z = np.logaddexp.reduce(new.log_hidden_marginal(oracle.states(3 + n_visible)))
     change = -new.free_energy(X) - log_z - model.log_density(X)
     assert abs(change.mean()) < 0.002 * n_visible
@@ -154,7 +157,7 @@ def test_default_features_keep_a_faint_direction_of_smooth_rows():
     assert Ridge().fit(features[:1000], y[:1000]).score(features[1000:], y[1000:]) > 0.97
 
 
-def test_linear_units_do_not_hide_the_sources():
+def test_soft_units_do_not_hide_the_sources():
     sources = LAPLACE[:10_000, :3]
     X = sources @ [[1, 0.5, 0.2], [0, 1, 0.7], [0.4, 0, 1]]
     found = separate_sources(GaussianBinaryRBM(random_state=0).fit(X), X).sources

@@ -104,8 +104,9 @@ class Parameters:
         Runs from different starts. The one with the best log-likelihood is kept.
     early_stopping : bool or "auto", default="auto"
         Whether to hold rows out, and stop once their log-likelihood falls. ``"auto"`` does so if
-        ``max_iter="auto"``, which then finishes training on all rows. Copies of a row with
-        continuous columns stay on one side of the split.
+        ``max_iter="auto"``, which then finishes training on all rows; but ``GaussianBinaryRBM``
+        with learned noise holds none out of under 200 rows. Copies of a row with continuous
+        columns stay on one side of the split.
     validation_fraction : float, default=0.15
         The share of rows to hold out, up to 5,000 rows.
     n_iter_no_change : int, default=3

@@ -10,9 +10,9 @@ from sklearn.utils.parallel import Parallel, delayed
 from .._backends import serial_blas
 from .._data.rows import Rows
 from .balance import balanced
-from .soft_units import with_soft_units
 from .loop import EpochObserver, Run, Split, train
 from .plan import Plan
+from .soft_units import with_soft_units
 from .starts import initial_rbm
 from .state import TrainingState
 from .stopping import MAX_BETAS, is_far_worse

@@ -28,7 +28,6 @@ _MIN_SEEN = 0.5
 # most so much for each unit, and for each column or each pair of them, whichever is more. More
 # would cost density. With less, they would miss clusters, and give worse features of images.
 _NATS_PER_UNIT, _NATS_PER_COLUMN, _NATS_PER_PAIR = 0.5, 0.2, 0.015
-_N_POWERS = 51
 _MAX_SANE = 1e4  # For numbers that are near 1 in a working fit. Beyond it, L may become singular.
 
 
@@ -41,13 +40,11 @@ def initial_decorrelation(covariance: np.ndarray, n_hidden: int) -> np.ndarray:
     variances, axes = np.linalg.eigh(covariance)
     useful = max(_NATS_PER_COLUMN * len(axes), _NATS_PER_PAIR * len(axes) ** 2 / 2)
     learnable = min(_NATS_PER_UNIT * n_hidden, useful)
-    for power in np.linspace(0, 1, _N_POWERS):
+    for power in np.linspace(0, 1):
         left = variances ** (1 - power)
         column_variances = axes**2 @ left
         if (np.log(column_variances).sum() - np.log(left).sum()) / 2 <= learnable:
             break
-    if power == 0:
-        return np.eye(len(axes))
     return axes * variances ** (-power / 2) @ axes.T / np.sqrt(column_variances)
 
 

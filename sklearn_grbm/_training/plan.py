@@ -50,8 +50,8 @@ _MAX_NARROW_COLUMNS, _LATE_NOISE = 48, 2 / 3
 _MIN_ROWS_TO_HOLD_OUT, _UPDATES_PER_ROW_RATIO = 200, 30
 # Soft units cost density, and more than these gain a linear model little.
 _USUAL_SOFT_UNITS, _SOFT_UNITS_PER_DIRECTION = 32, 6
-_MIN_TRAINED_UNITS = 16  # A small model needs each of its units.
-_MAX_DIRECTIONS_PER_UNIT = 3  # Wider rows cannot pass through the units, and need them all.
+# A small model needs each of its units for the density. So do rows too wide to pass through them.
+_MIN_TRAINED_UNITS, _MAX_DIRECTIONS_PER_UNIT = 16, 3
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -195,8 +195,8 @@ def _init(p: Plan, data: Profile) -> str:
     if is_small and p.balance_modes and p.learns_all_noise and data.has_far_clusters(p.binarize):
         return "kmeans"
     if data.kind == "gaussian":
-        is_ica = data.suits_ica(p.n_components, has_scales=p.n_scales > 1)
-        return "ica" if is_ica and (p.whiten == "zca" or data.is_white) else "random"
+        is_ica = data.suits_ica(p.n_components) and (p.whiten == "zca" or data.is_white)
+        return "ica" if is_ica else "random"
     has_rows = data.n_effective_rows >= _MIN_SPARSE_ROWS_PER_COLUMN * len(data.layer.bias)
     has_updates = p.max_iter * data.rows.shape[0] >= _MIN_SPARSE_UPDATES * p.batch_size
     has_enough = data.is_stream or (has_rows and has_updates)

@@ -8,7 +8,7 @@ import numpy as np
 
 from .._columns.whitening import fit_whitening
 from .._data.clusters import far_clusters
-from .._data.discrete import MIN_COUNT, TwoValued, two_valued
+from .._data.discrete import TwoValued, two_valued
 from .._data.moments import Moments
 from .._data.rows import Matrix, Rows, chunks, dense, sample_positions
 from .._model.layer import Layer
@@ -83,18 +83,9 @@ class Profile:
         variances = np.linalg.eigvalsh(fit_whitening(moments, "standardize").covariance(moments))
         return all(1 / _MAX_VARIANCE_RATIO < each < _MAX_VARIANCE_RATIO for each in variances)
 
-    def suits_ica(self, n_hidden: int, *, has_scales: bool) -> bool:
+    def suits_ica(self, n_hidden: int) -> bool:
         """Whether the rows are many, and each source can have a pair of hidden units."""
-        n_columns = self.rows.shape[1]
-        rows = Rows(self.rows, np.arange(self.rows.shape[0]), dense, self.weights)
-        sample = sample_for_ica(rows, np.random.default_rng(0))
-        if (n_rows := len(sample)) < _MIN_ICA_ROWS_PER_COLUMN * n_columns or n_hidden < n_columns:
+        n_rows, n_columns = self.rows.shape
+        if min(n_rows, _MAX_SAMPLE_SIZE // n_columns) < _MIN_ICA_ROWS_PER_COLUMN * n_columns:
             return False
-        whitening = fit_whitening(Moments.of(values := self.rows[sample.index]), "zca")
-        # A few far rows would be a source of their own, whose units make a far mode. They are
-        # lone if they can hold half of a direction's variance, and the longest has as many times
-        # the squared length of the next. On image patches that ratio is about 2.
-        squares = np.sort(np.hstack([(whitening.encode(x) ** 2).sum(1) for x in chunks(values)]))
-        ordinary = max(MIN_COUNT * squares[-MIN_COUNT - 1], n_rows / 2 / MIN_COUNT)
-        has_lone_rows = squares[-1] > ordinary and not has_scales  # Scales take those in.
-        return 0 < 2 * len(whitening.columns) <= n_hidden and not has_lone_rows
+        return 0 < 2 * len(fit_whitening(Moments.of(self.sample), "zca").columns) <= n_hidden

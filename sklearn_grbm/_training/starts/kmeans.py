@@ -4,8 +4,6 @@ From random weights, the first hidden units to learn split such clusters into tw
 others copy them. A model with few units then never finds the rest.
 """
 
-from operator import itemgetter
-
 import numpy as np
 from scipy.special import logsumexp
 
@@ -17,7 +15,7 @@ from ..._model.rbm import RBM
 from .simple import SPARSE_ACTIVITY
 
 _N_CODINGS = 150  # Random ways to give the clusters hidden states, of which the best is kept.
-_WIDENINGS = 1, 2, 4  # Of sigma. Under a narrow one, the states of no cluster can take the mass.
+_WIDENING = 2  # Of sigma. Under a narrow one, the states of no cluster can take the mass.
 
 
 def kmeans_start(start: RBM, rows: np.ndarray, rng: np.random.Generator) -> RBM:
@@ -29,13 +27,13 @@ def kmeans_start(start: RBM, rows: np.ndarray, rng: np.random.Generator) -> RBM:
     means = (members @ rows + rows.mean(axis=0) / 2) / (counts[:, None] + 0.5)
     targets, states = means if layer.n_normal else layer.bias_for_mean(means), all_states(n_used)
 
-    def model_for(codes: np.ndarray, widening: float) -> tuple[float, RBM]:
+    def model_for(codes: np.ndarray) -> tuple[float, RBM]:
         """Return the mean log-likelihood and the model, given each cluster's hidden state."""
         design = np.c_[codes - codes.mean(axis=0), np.ones(len(codes))]
         solution, units = np.linalg.lstsq(design, targets, rcond=None)[0], layer
         if layer.n_normal:
-            residual = np.sqrt(np.mean((rows - members.T @ design @ solution) ** 2, axis=0))
-            sigma = widening * np.maximum(residual, SIGMA_FLOOR)
+            residuals = rows - members.T @ design @ solution
+            sigma = _WIDENING * np.maximum(residuals.std(axis=0), SIGMA_FLOOR)
             solution, units = solution / sigma, layer.with_gaussian(log_sigma=np.log(sigma))
         weights, mean_state = solution[:-1].T, units.encode(rows).mean(axis=0)
         units = units.with_bias(solution[-1] - weights @ codes.mean(axis=0))
@@ -48,8 +46,7 @@ def kmeans_start(start: RBM, rows: np.ndarray, rng: np.random.Generator) -> RBM:
     repeats = len(counts) > len(states)
     draws = {tuple(rng.choice(len(states), len(counts), repeats)) for _ in range(_N_CODINGS)}
     codings = [np.eye(len(counts), n_used), *(states[list(draw)] for draw in sorted(draws))]
-    codes = max(codings, key=lambda codes: model_for(codes, _WIDENINGS[1])[0])
-    _, best = max((model_for(codes, each) for each in _WIDENINGS), key=itemgetter(0))
+    _, best = max(map(model_for, codings), key=lambda scored: scored[0])
     spare = start.weights[:, n_used:] * SPARSE_ACTIVITY  # Larger ones would upset the masses.
     hidden_bias = np.append(best.hidden_bias, -best.visible.encode(rows).mean(axis=0) @ spare)
     return RBM(best.visible, np.hstack([best.weights, spare]), hidden_bias)
