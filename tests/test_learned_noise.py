@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy import stats
-from sklearn.datasets import load_breast_cancer
+from sklearn.datasets import load_breast_cancer, load_wine
 from sklearn.linear_model import LinearRegression, Ridge
 from sklearn.mixture import GaussianMixture
 from sklearn.preprocessing import scale
@@ -144,8 +144,12 @@ def test_soft_units_keep_the_density_and_the_other_features(seed, n_visible, is_
     log_z = np.logaddexp.reduce(new.log_hidden_marginal(oracle.states(3 + n_visible)))
     change = -new.free_energy(X) - log_z - model.log_density(X)
     assert abs(change.mean()) < 0.002 * n_visible
-    assert_allclose(new.hidden_mean(X)[:, :3], model.hidden_probability(X))
-    assert LinearRegression().fit(new.hidden_mean(X), X).score(new.hidden_mean(X), X) > 0.99
+    assert_allclose(new.hidden_mean(X)[:, :3], model.hidden_probability(X), atol=0.005)
+    tilts = new.hidden_logits(X)[:, :3] - old.hidden_logits(X)
+    assert_allclose(np.ptp(tilts, axis=0), 0, atol=1e-10)
+    plan.n_soft_units *= 6 if is_full else 1  # As many as the defaults add.
+    features = with_soft_units(old, plan, data, 0).hidden_mean(X)
+    assert LinearRegression().fit(features, X).score(features, X) > 0.99
 
 
 def test_default_features_keep_a_faint_direction_of_smooth_rows():
@@ -155,6 +159,30 @@ def test_default_features_keep_a_faint_direction_of_smooth_rows():
     features = GaussianBinaryRBM(random_state=0).fit(X[:1000]).transform(X)
     assert features.shape == (1500, 64)
     assert Ridge().fit(features[:1000], y[:1000]).score(features[1000:], y[1000:]) > 0.97
+
+
+def test_default_features_let_a_linear_model_fit_a_product():
+    X = np.random.default_rng(0).normal(size=(1500, 4))
+    y = X[:, 0] * X[:, 1]
+    features = GaussianBinaryRBM(max_iter=20, random_state=0).fit(X[:1000]).transform(X)
+    assert Ridge().fit(features[:1000], y[:1000]).score(features[1000:], y[1000:]) > 0.8
+
+
+def test_default_features_keep_most_of_many_skewed_columns():
+    X = scale(np.random.default_rng(0).exponential(size=(1500, 50)))
+    y = X @ np.random.default_rng(1).normal(size=50)
+    features = GaussianBinaryRBM(max_iter=20, random_state=0).fit(X[:1000]).transform(X)
+    assert Ridge().fit(features[:1000], y[:1000]).score(features[1000:], y[1000:]) > 0.8
+
+
+def test_fits_to_few_rows_are_short_and_steady():
+    train, test = np.split(np.random.default_rng(1).permutation(load_wine().data), [130])
+    fits = [GaussianBinaryRBM(random_state=seed).fit(train) for seed in range(3)]
+    scores = [rbm.score(test) for rbm in fits]
+    assert np.ptp(scores) < 0.6
+    assert min(scores) > GaussianMixture().fit(train).score(test) + 0.7
+    assert fits[0].n_iter_ <= 200
+    assert not fits[0].plan_["early_stopping"]
 
 
 def test_soft_units_do_not_hide_the_sources():

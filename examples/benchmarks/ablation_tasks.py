@@ -21,6 +21,7 @@ from sklearn_grbm import BernoulliRBMInductive, GaussianBinaryRBM, MixedRBM
 
 MAX_ROWS, N_SAMPLES = 3000, 1500
 TARGETS = {
+    "airfoil": "sound_pressure",
     "auto_mpg": "mpg",
     "letter": "class",
     "nmes": "visits",
@@ -31,7 +32,7 @@ TARGETS = {
     "telco_churn": "Churn",
     "vehicle": "Class",
 }
-REGRESSIONS = "auto_mpg", "nmes"
+REGRESSIONS = "airfoil", "auto_mpg", "nmes"
 
 Data = tuple[Any, np.ndarray | None]
 """Rows, and the target that their features should predict, if there is one."""
@@ -57,6 +58,11 @@ def dequantized(X: np.ndarray) -> np.ndarray:
 def numbers(name: str, folder: Path) -> Data:
     rows, y = table(name, folder)
     return dequantized(rows.select_dtypes("number").to_numpy(float)), y
+
+
+def few_numbers(name: str, folder: Path) -> Data:
+    X, y = numbers(name, folder)
+    return X[:195], None if y is None else y[:195]
 
 
 def one_hot(name: str, folder: Path) -> Data:
@@ -137,6 +143,8 @@ TASKS = {
     "annthyroid": Task(Gaussian, partial(with_outliers, "annthyroid")),
     "spambase": Task(Gaussian, partial(numbers, "spambase")),
     "pima": Task(Gaussian, partial(numbers, "pima")),
+    "pima, 130 rows": Task(Gaussian, partial(few_numbers, "pima")),
+    "airfoil": Task(Gaussian, partial(numbers, "airfoil")),
     "vehicle, 20 copies": Task(Gaussian, partial(numbers, "vehicle"), n_copies=20),
     "vehicle, 7 scales": Task(Gaussian, partial(numbers, "vehicle"), {"n_scales": 7}),
     "48 sources, 256 units": Task(Gaussian, partial(sources, 48), {"n_components": 256}),

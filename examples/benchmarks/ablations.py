@@ -73,7 +73,12 @@ CASES = {
         ["vehicle, 20 copies"],
         names={"_estimator.weights.merged_copies": lambda X, weights, _: (X, weights)},
     ),
-    "linear units": Case(["vehicle", "spambase"], {"n_linear_units": always(0)}),
+    "soft units": Case(["vehicle", "spambase", "airfoil"], {"n_soft_units": always(0)}),
+    "curving units": Case(["vehicle", "airfoil"], names={"_training.plan._MAX_CURVING": 0}),
+    "tilt for soft units": Case(
+        ["nmes, one-hot"], names={"_training.soft_units._TILT_STRENGTH": 1e9}
+    ),
+    "few rows": Case(["pima, 130 rows"], names={"_training.plan._MIN_ROWS_TO_HOLD_OUT": 0}),
     "sparse start": Case(["letter bits", "spambase bits"], {"init": always("normal")}),
     "jumps in tables": Case(
         ["telco_churn table", "auto_mpg table", "soybean table"], {"jumps": always(False)}

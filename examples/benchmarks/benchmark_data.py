@@ -1,6 +1,6 @@
 """Data sets that the benchmarks prepare from tables, or generate."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,6 +19,15 @@ TARGETS = {
     "california": "median_house_value",
     "magic": "particle",
     "parkinsons": "total_updrs",
+}
+SPLIT_TARGETS = {
+    "pendigits": "class",
+    "phoneme": "class",
+    "vehicle": "Class",
+    "magic": "particle",
+    "airfoil": "sound_pressure",
+    "california": "median_house_value",
+    "spambase": "class",
 }
 
 
@@ -41,8 +50,8 @@ def folds(X: np.ndarray, y: np.ndarray) -> Iterator[Task]:
         yield Task(*standardized(X[train], X[test]), y[train], y[test])
 
 
-def tables(folder: Path) -> Iterator[tuple[str, pd.DataFrame]]:
-    for name in TARGETS:
+def tables(folder: Path, names: Iterable[str] = TARGETS) -> Iterator[tuple[str, pd.DataFrame]]:
+    for name in names:
         if (path := folder / "tables" / f"{name}.csv.gz").exists():
             yield name, pd.read_csv(path)
         else:
@@ -60,6 +69,26 @@ def continuous_views(folder: Path) -> Iterator[tuple[str, np.ndarray, np.ndarray
         steps = [np.median(np.diff(np.unique(column))) for column in X.T]
         X = X + (rng.random(X.shape) - 0.5) * steps
         yield name, *standardized(*np.split(X, [int(0.75 * len(X))]))
+
+
+def split_tasks(folder: Path) -> Iterator[tuple[str, Task]]:
+    """Standardised numeric columns, with medians in empty cells. A quarter are the test rows."""
+    for name, table in tables(folder, SPLIT_TARGETS):
+        table = table.sample(frac=1, random_state=0)[:MAX_ROWS]
+        y = table.pop(SPLIT_TARGETS[name])
+        y = y.to_numpy(float if pd.api.types.is_float_dtype(y) else str)
+        numbers, cut = table.select_dtypes("number"), [int(0.75 * len(table))]
+        X = numbers.fillna(numbers.median()).to_numpy(float)
+        yield name, Task(*standardized(*np.split(X, cut)), *np.split(y, cut))
+
+
+def small_sets(folder: Path) -> Iterator[tuple[str, np.ndarray, int]]:
+    """Unscaled rows, and how many of them to train on."""
+    yield "wine", datasets.load_wine().data, 130
+    yield "iris", datasets.load_iris().data, 110
+    yield "breast cancer", datasets.load_breast_cancer().data, 130
+    for name, table in tables(folder, ["vehicle"]):
+        yield name, table.select_dtypes("number").dropna().to_numpy(float), 130
 
 
 def shifted_digits() -> Task:

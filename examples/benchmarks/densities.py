@@ -9,7 +9,7 @@ import warnings
 from pathlib import Path
 
 import numpy as np
-from benchmark_data import continuous_views
+from benchmark_data import continuous_views, small_sets
 from likelihood import longer_score, patch_sets, report, run_sections, timed
 from sklearn.mixture import GaussianMixture
 from sklearn.model_selection import GridSearchCV, ShuffleSplit
@@ -47,6 +47,22 @@ def tables(folder: Path) -> None:
         )
 
 
+def small(folder: Path) -> None:
+    """Five seeds on each of three splits: the mean gain over one Gaussian, and the range."""
+    warnings.simplefilter("ignore")
+    print("| Data | Split 0 | Split 1 | Split 2 | Epochs |\n|---|--:|--:|--:|--:|")
+    for name, X, n_train in small_sets(folder):
+        cells, epochs = [], []
+        for split in range(3):
+            train, test = np.split(np.random.default_rng(split).permutation(X), [n_train])
+            fits = [GaussianBinaryRBM(random_state=seed).fit(train) for seed in range(5)]
+            gaussian = GaussianMixture().fit(train).score(test)
+            gains = [rbm.score(test) - gaussian for rbm in fits]
+            cells.append(f"{np.mean(gains):.2f} ({np.ptp(gains):.2f})")
+            epochs += [rbm.n_iter_ for rbm in fits]
+        print(f"| {name} | {' | '.join(cells)} | {np.mean(epochs):.0f} |", flush=True)
+
+
 def scales(folder: Path) -> None:
     for name, train, test in patch_sets(folder, "patches_hyvarinen", "patches_vanhateren"):
         plain = GaussianBinaryRBM(390, whiten="zca", random_state=0)
@@ -71,4 +87,4 @@ def mixtures(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    run_sections(__doc__, tables, scales, mixtures)
+    run_sections(__doc__, tables, small, scales, mixtures)

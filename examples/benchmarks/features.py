@@ -12,12 +12,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from benchmark_data import Task, folds, numeric_tasks, shifted_digits, standardized
+from benchmark_data import Task, folds, numeric_tasks, shifted_digits, split_tasks, standardized
 from likelihood import files, run_sections, timed
 from sklearn.base import clone
 from sklearn.decomposition import PCA, FastICA
 from sklearn.kernel_approximation import Nystroem
 from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.mixture import GaussianMixture
 from sklearn.neural_network import BernoulliRBM
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, MinMaxScaler
@@ -85,6 +86,22 @@ def tables(folder: Path) -> None:
         print_row(f"{name}, {len(X):,} x {X.shape[1]}", np.mean(scores, axis=0))
 
 
+def splits(folder: Path) -> None:
+    """Five seeds on one split of each table, and our gain in nats over one Gaussian."""
+    warnings.simplefilter("ignore")
+    print("| Data | Raw | Nystroem | Ours | Lowest | Nats | Lowest |\n|---|" + "--:|" * 6)
+    rows = []
+    for name, task in split_tasks(folder):
+        fits = [GaussianBinaryRBM(random_state=seed).fit(task.X_train) for seed in range(5)]
+        peers = [Nystroem(n_components=64, random_state=s).fit(task.X_train) for s in range(5)]
+        theirs, ours = ([linear_score(transformed(x, task)) for x in xs] for xs in (peers, fits))
+        gaussian = GaussianMixture(reg_covar=0).fit(task.X_train).score(task.X_test)
+        nats = [rbm.score(task.X_test) - gaussian for rbm in fits]
+        rows.append([linear_score(task), np.mean(theirs), np.mean(ours)])
+        print_row(name, [*rows[-1], min(ours), np.mean(nats), min(nats)])
+    print_row("Mean", np.mean(rows, axis=0))
+
+
 def digits(folder: Path) -> None:
     print_header()
     task, rng = shifted_digits(), np.random.default_rng(0)
@@ -125,4 +142,4 @@ def best(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    run_sections(__doc__, tables, digits, binary, best)
+    run_sections(__doc__, splits, tables, digits, binary, best)
