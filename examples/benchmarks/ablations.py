@@ -76,7 +76,7 @@ CASES = {
     "soft units": Case(["vehicle", "spambase", "airfoil"], {"n_soft_units": always(0)}),
     "curving units": Case(["vehicle", "airfoil"], names={"_training.plan._MAX_CURVING": 0}),
     "tilt for soft units": Case(
-        ["nmes, one-hot"], names={"_training.soft_units._TILT_STRENGTH": 1e9}
+        ["nmes, one-hot"], names={"_training.soft_units.fit_tilt": always(0.0)}
     ),
     "few rows": Case(["pima, 130 rows"], names={"_training.plan._MIN_ROWS_TO_HOLD_OUT": 0}),
     "sparse start": Case(["letter bits", "spambase bits"], {"init": always("normal")}),

@@ -36,7 +36,8 @@ _MIN_BOOSTED_UPDATES, _MAX_BOOST = 100, 3  # In fewer updates, chains cannot fol
 _PRECISION_FACTOR, _MAX_PRECISION = 20, 4
 _MIN_PRIOR_ROWS = 10  # A stream's first row or two would get a decay that makes SGD diverge.
 _USUAL_EPOCHS, _USUAL_UPDATES = 40, 8000  # What a large data set needs, and what a small one does.
-_LARGE_N_BATCHES, _MAX_EPOCHS = 750, 2000  # Data of more batches need fewer epochs.
+# Data of more batches need fewer epochs. With fewer, the updates fall as the batches' square root.
+_LARGE_N_BATCHES, _SMALL_N_BATCHES = 750, 32
 # A covariance matrix is used only where it is cheap, and has full rank with rows to spare. Removing
 # all correlation before training needs a far better estimate of it.
 _MAX_FULL_COLUMNS, _MIN_ZCA_ROWS_PER_COLUMN = 1024, 50
@@ -47,7 +48,7 @@ _MIN_SPARSE_ROWS_PER_COLUMN, _MIN_SPARSE_UNITS, _MIN_SPARSE_UPDATES = 10, 50, 10
 _MAX_NARROW_COLUMNS, _LATE_NOISE = 48, 2 / 3
 # With fewer rows, a validation score is too noisy to choose the length of a run. The rows for each
 # column then set it, as they decide how soon the model overfits.
-_MIN_ROWS_TO_HOLD_OUT, _UPDATES_PER_ROW_RATIO = 200, 30
+_MIN_ROWS_TO_HOLD_OUT, _UPDATES_PER_RATIO = 200, 30
 # Soft units cost density. Up to 42 pass a direction on, which a table of 57 nearly independent
 # columns needs; more would cost the features of small images. Few directions get several units.
 _MAX_PASSING, _MAX_CURVING, _CURVES_PER_DIRECTION = 42, 32, 6
@@ -178,10 +179,11 @@ def _max_iter(p: Plan, data: Profile) -> int:
     is_wide = p.whiten == "learned" and data.layer.n_normal > _MAX_NARROW_COLUMNS
     effort = 0.5 if is_wide or (p.n_scales > 1 and data.layer.n_normal) else 1
     n_epochs, n_batches = effort * _USUAL_EPOCHS, _n_batches(p, data.n_effective_rows)
-    n_updates = max(n_epochs * min(n_batches, _LARGE_N_BATCHES), effort * _USUAL_UPDATES)
+    least = effort * _USUAL_UPDATES * math.sqrt(min(n_batches / _SMALL_N_BATCHES, 1))
+    n_updates = max(n_epochs * min(n_batches, _LARGE_N_BATCHES), least)
     if _has_few_rows(p, data) and not p.early_stopping:
-        n_updates = _UPDATES_PER_ROW_RATIO * data.n_effective_rows / data.layer.n_normal
-    return math.ceil(min(n_updates, _MAX_EPOCHS * n_batches) / _n_batches(p, data.rows.shape[0]))
+        n_updates = min(n_updates, _UPDATES_PER_RATIO * data.rows.shape[0] / data.layer.n_normal)
+    return math.ceil(n_updates / _n_batches(p, data.rows.shape[0]))
 
 
 def _init(p: Plan, data: Profile) -> str:
@@ -223,12 +225,11 @@ def _weight_decay(p: Plan, data: Profile) -> float:
 
 
 def _n_soft_units(p: Plan, data: Profile) -> int:
+    is_plain = data.kind == "gaussian" and p.n_scales == 1 and data.is_new and not data.is_stream
     is_free = p.learns_all_noise and p.whiten is not None and p.init not in ("melchior", "normal")
-    if data.kind != "gaussian" or p.n_scales > 1 or data.is_stream or not (is_free and data.is_new):
-        return 0
     n_directions = data.layer.n_normal
     n_directions -= len(data.two_valued_columns) if p.init == "indicators" else 0
-    if n_directions > _MAX_DIRECTIONS_PER_UNIT * p.n_components:
+    if not (is_plain and is_free) or n_directions > _MAX_DIRECTIONS_PER_UNIT * p.n_components:
         return 0
     # White rows leave only their sources to learn, and each of those needs a pair of units.
     n_trained = 2 * n_directions if p.whiten == "zca" or p.init == "ica" else 0

@@ -20,8 +20,8 @@ from .training_set import TrainingSet
 # The deviation of a soft unit's logit. Less would leave its feature so faint that the usual penalty
 # of a linear model ignores it. More would cost density, above all in the tails.
 _MIN_GAIN, _MAX_GAIN = 0.7, 1.5
-_MIN_VARIANCE = 0.02  # Of a unit's input, so that one for a weak direction gets no huge weight.
-_TILT_STRENGTH = 0.01  # A weak penalty, as a few rows alone should not get a large tilt.
+# Of a direction or a feature, so that one which hardly varies gets no huge weight or tilt.
+_MIN_VARIANCE = 0.02
 
 
 def _filters(values: np.ndarray, n_units: int, rng: np.random.Generator, mix: bool) -> np.ndarray:
@@ -48,7 +48,7 @@ def _with_cancelled(rbm: RBM, filters: np.ndarray, biases: np.ndarray, values: n
     rest = softplus_sum(inputs + biases) - inputs @ slopes - inputs**2 @ curvatures / 2
     # The rest would move mass between modes. A tilt keeps the trained units' means.
     features = rbm.hidden_mean(values)
-    tilt = fit_tilt(rest, features - features.mean(axis=0), _TILT_STRENGTH)
+    tilt = fit_tilt(rest, features - features.mean(axis=0), _MIN_VARIANCE)
     # In the old states v, the rest of the energy must become ``v.precision.v / 2 - v.bias``.
     gaussian, identity = rbm.visible.gaussian, np.eye(rbm.visible.n_normal)
     added = np.linalg.solve(to_states := gaussian.encode(identity), filters)
