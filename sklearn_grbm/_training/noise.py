@@ -27,7 +27,7 @@ _MIN_SEEN = 0.5
 # The correlation between the columns, in nats, that a start leaves the hidden units to learn: at
 # most so much for each unit, and for each column or each pair of them, whichever is more. More
 # would cost density. With less, they would miss clusters, and give worse features of images.
-_NATS_PER_UNIT, _NATS_PER_COLUMN, _NATS_PER_PAIR = 0.5, 0.2, 0.015
+_NATS_PER_UNIT, _NATS_PER_COLUMN, _NATS_PER_PAIR = 0.5, 0.2, 0.03
 _MAX_SANE = 1e4  # For numbers that are near 1 in a working fit. Beyond it, L may become singular.
 
 

@@ -15,7 +15,6 @@ from ..._model.rbm import RBM
 from .simple import SPARSE_ACTIVITY
 
 _N_CODINGS = 150  # Random ways to give the clusters hidden states, of which the best is kept.
-_WIDENING = 2  # Of sigma. Under a narrow one, the states of no cluster can take the mass.
 
 
 def kmeans_start(start: RBM, rows: np.ndarray, rng: np.random.Generator) -> RBM:
@@ -33,7 +32,7 @@ def kmeans_start(start: RBM, rows: np.ndarray, rng: np.random.Generator) -> RBM:
         solution, units = np.linalg.lstsq(design, targets, rcond=None)[0], layer
         if layer.n_normal:
             residuals = rows - members.T @ design @ solution
-            sigma = _WIDENING * np.maximum(residuals.std(axis=0), SIGMA_FLOOR)
+            sigma = np.maximum(residuals.std(axis=0), SIGMA_FLOOR)
             solution, units = solution / sigma, layer.with_gaussian(log_sigma=np.log(sigma))
         weights, mean_state = solution[:-1].T, units.encode(rows).mean(axis=0)
         units = units.with_bias(solution[-1] - weights @ codes.mean(axis=0))
