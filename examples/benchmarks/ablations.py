@@ -74,7 +74,7 @@ CASES = {
         names={"_estimator.weights.merged_copies": lambda X, weights, _: (X, weights)},
     ),
     "soft units": Case(["vehicle", "spambase", "airfoil"], {"n_soft_units": always(0)}),
-    "curving units": Case(["vehicle", "airfoil"], names={"_training.plan._MAX_CURVING": 0}),
+    "curving units": Case(["airfoil", "pima"], names={"_training.plan._CURVE_BUDGET": 0}),
     "tilt for soft units": Case(
         ["nmes, one-hot"], names={"_training.soft_units.fit_tilt": always(0.0)}
     ),

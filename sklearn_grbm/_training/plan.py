@@ -50,8 +50,9 @@ _MAX_NARROW_COLUMNS, _LATE_NOISE = 48, 2 / 3
 # column then set it, as they decide how soon the model overfits.
 _MIN_ROWS_TO_HOLD_OUT, _UPDATES_PER_RATIO = 200, 30
 # Soft units cost density. Up to 42 pass a direction on, which a table of 57 nearly independent
-# columns needs; more would cost the features of small images. Few directions get several units.
-_MAX_PASSING, _MAX_CURVING, _CURVES_PER_DIRECTION = 42, 32, 6
+# columns needs; more would cost the features of small images. Curves are worth their cost only in
+# few directions, so their units fall as 200 over the directions.
+_MAX_PASSING, _CURVE_BUDGET, _CURVES_PER_DIRECTION = 42, 200, 6
 # A small model needs each of its units for the density. So do rows too wide to pass through them.
 _MIN_TRAINED_UNITS, _MAX_DIRECTIONS_PER_UNIT = 16, 3
 
@@ -235,8 +236,8 @@ def _n_soft_units(p: Plan, data: Profile) -> int:
     n_trained = 2 * n_directions if p.whiten == "zca" or p.init == "ica" else 0
     n_passing = min(n_directions, max(_MAX_PASSING, p.n_components // 4))
     # Units in further directions need a full noise covariance to cancel them.
-    n_curving = min(_CURVES_PER_DIRECTION * n_directions, _MAX_CURVING, p.n_components // 2)
-    n_useful = max(n_passing, n_curving if p.whiten == "learned" else 0)
+    n_curving = min(_CURVES_PER_DIRECTION * n_directions, _CURVE_BUDGET // max(n_directions, 1))
+    n_useful = max(n_passing, min(n_curving, p.n_components // 2) if p.whiten == "learned" else 0)
     return max(min(n_useful, p.n_components - max(n_trained, _MIN_TRAINED_UNITS)), 0)
 
 

@@ -127,7 +127,7 @@ def likeness(vectors, X):
     [
         (quick(GaussianBinaryRBM, whiten="zca"), None, 20),
         (quick(GaussianBinaryRBM, 130, whiten="zca"), None, 20),
-        (quick(GaussianBinaryRBM, 40, whiten="learned"), None, 20),
+        (quick(GaussianBinaryRBM, 30, whiten="learned"), None, 20),
         (quick(GaussianBinaryRBM, whiten="zca", n_scales=3), None, 20),
         (quick(GaussianBinaryRBM, whiten="zca"), 10, 20),
         (quick(GaussianBinaryRBM, whiten="learned"), 1, 20),
