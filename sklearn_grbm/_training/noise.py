@@ -45,7 +45,8 @@ def initial_decorrelation(covariance: np.ndarray, n_hidden: int) -> np.ndarray:
         column_variances = axes**2 @ left
         if (np.log(column_variances).sum() - np.log(left).sum()) / 2 <= learnable:
             break
-    return axes * variances ** (-power / 2) @ axes.T / np.sqrt(column_variances)
+    matrix = axes * variances ** (-power / 2) @ axes.T / np.sqrt(column_variances)
+    return matrix if power else np.eye(len(axes))
 
 
 def free_units(weights: np.ndarray, plan: Plan) -> np.ndarray:
