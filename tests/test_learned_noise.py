@@ -1,6 +1,7 @@
-"""``whiten="learned"``, and the linear units."""
+"""``whiten="learned"``, and the soft units."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import oracle
@@ -10,14 +11,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy import stats
-from sklearn.datasets import load_breast_cancer
+from sklearn.datasets import load_breast_cancer, load_wine
 from sklearn.linear_model import LinearRegression, Ridge
 from sklearn.mixture import GaussianMixture
 from sklearn.preprocessing import scale
 
 from sklearn_grbm import GaussianBinaryRBM
 from sklearn_grbm._data.rows import Rows
-from sklearn_grbm._training.linear_units import with_linear_units
+from sklearn_grbm._training.soft_units import with_soft_units
 from sklearn_grbm._training.training_set import TrainingSet
 from sklearn_grbm.analysis import separate_sources
 
@@ -123,7 +124,7 @@ def test_the_default_density_of_a_small_correlated_table():
 
 
 @given(st.integers(0, 10**6), st.integers(1, 4), st.booleans())
-def test_linear_units_keep_the_density_and_the_other_features(seed, n_visible, is_full):
+def test_soft_units_keep_the_density_and_the_other_features(seed, n_visible, is_full):
     model = random_gaussian(n_visible, 3, scale=0.3, seed=seed)
     rng = np.random.default_rng(seed)
     means = model.means()[rng.choice(8, 2000, p=oracle.hidden_distribution(model))]
@@ -137,12 +138,18 @@ def test_linear_units_keep_the_density_and_the_other_features(seed, n_visible, i
     data = TrainingSet(Rows(X, np.arange(len(X))), 0 * mean, old.visible, covariance=covariance)
     if is_full:
         old = replace(old, visible=old.visible.with_gaussian(decorrelation=np.eye(n_visible)))
-    new = with_linear_units(old, data, n_visible, 0)
+    whiten = "learned" if is_full else "standardize"
+    plan = SimpleNamespace(n_soft_units=n_visible, init="random", whiten=whiten)
+    new = with_soft_units(old, plan, data, 0)
     log_z = np.logaddexp.reduce(new.log_hidden_marginal(oracle.states(3 + n_visible)))
     change = -new.free_energy(X) - log_z - model.log_density(X)
     assert abs(change.mean()) < 0.002 * n_visible
-    assert_allclose(new.hidden_mean(X)[:, :3], model.hidden_probability(X))
-    assert LinearRegression().fit(new.hidden_mean(X), X).score(new.hidden_mean(X), X) > 0.99
+    assert_allclose(new.hidden_mean(X)[:, :3], model.hidden_probability(X), atol=0.005)
+    tilts = new.hidden_logits(X)[:, :3] - old.hidden_logits(X)
+    assert_allclose(np.ptp(tilts, axis=0), 0, atol=1e-10)
+    plan.n_soft_units *= 6 if is_full else 1  # As many as the defaults add.
+    features = with_soft_units(old, plan, data, 0).hidden_mean(X)
+    assert LinearRegression().fit(features, X).score(features, X) > 0.99
 
 
 def test_default_features_keep_a_faint_direction_of_smooth_rows():
@@ -154,7 +161,24 @@ def test_default_features_keep_a_faint_direction_of_smooth_rows():
     assert Ridge().fit(features[:1000], y[:1000]).score(features[1000:], y[1000:]) > 0.97
 
 
-def test_linear_units_do_not_hide_the_sources():
+def test_default_features_let_a_linear_model_fit_a_product():
+    X = np.random.default_rng(0).normal(size=(1500, 4))
+    y = X[:, 0] * X[:, 1]
+    features = GaussianBinaryRBM(max_iter=20, random_state=0).fit(X[:1000]).transform(X)
+    assert Ridge().fit(features[:1000], y[:1000]).score(features[1000:], y[1000:]) > 0.55
+
+
+def test_fits_to_few_rows_are_short_and_steady():
+    train, test = np.split(np.random.default_rng(1).permutation(load_wine().data), [130])
+    fits = [GaussianBinaryRBM(random_state=seed).fit(train) for seed in range(3)]
+    scores = [rbm.score(test) for rbm in fits]
+    assert np.ptp(scores) < 0.6
+    assert min(scores) > GaussianMixture().fit(train).score(test) + 0.7
+    assert fits[0].n_iter_ <= 200
+    assert not fits[0].plan_["early_stopping"]
+
+
+def test_soft_units_do_not_hide_the_sources():
     sources = LAPLACE[:10_000, :3]
     X = sources @ [[1, 0.5, 0.2], [0, 1, 0.7], [0.4, 0, 1]]
     found = separate_sources(GaussianBinaryRBM(random_state=0).fit(X), X).sources

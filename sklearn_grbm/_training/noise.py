@@ -25,10 +25,9 @@ _AMPLE_ROWS_PER_COLUMN, _MAX_FRACTION = 10, 0.5
 # few far rows that hold the rest. What it has missed counts as noise.
 _MIN_SEEN = 0.5
 # The correlation between the columns, in nats, that a start leaves the hidden units to learn: at
-# most so much for each unit, and for each column or each pair of them, whichever is more. Beyond
-# that it would cost density, and gain no accuracy.
-_NATS_PER_UNIT, _NATS_PER_COLUMN, _NATS_PER_PAIR = 0.3, 0.2, 0.03
-_N_POWERS = 51
+# most so much for each unit, and for each column or each pair of them, whichever is more. More
+# would cost density. With less, they would miss clusters, and give worse features of images.
+_NATS_PER_UNIT, _NATS_PER_COLUMN, _NATS_PER_PAIR = 0.5, 0.2, 0.03
 _MAX_SANE = 1e4  # For numbers that are near 1 in a working fit. Beyond it, L may become singular.
 
 
@@ -41,14 +40,22 @@ def initial_decorrelation(covariance: np.ndarray, n_hidden: int) -> np.ndarray:
     variances, axes = np.linalg.eigh(covariance)
     useful = max(_NATS_PER_COLUMN * len(axes), _NATS_PER_PAIR * len(axes) ** 2 / 2)
     learnable = min(_NATS_PER_UNIT * n_hidden, useful)
-    for power in np.linspace(0, 1, _N_POWERS):
+    for power in np.linspace(0, 1):
         left = variances ** (1 - power)
         column_variances = axes**2 @ left
         if (np.log(column_variances).sum() - np.log(left).sum()) / 2 <= learnable:
             break
-    if power == 0:
-        return np.eye(len(axes))
-    return axes * variances ** (-power / 2) @ axes.T / np.sqrt(column_variances)
+    matrix = axes * variances ** (-power / 2) @ axes.T / np.sqrt(column_variances)
+    return matrix if power else np.eye(len(axes))
+
+
+def free_units(weights: np.ndarray, plan: Plan) -> np.ndarray:
+    """Return which Gaussian units (n_normal,) have no indicator unit.
+
+    The others keep their own noise. It is at its floor, and a sample that lacks a rare value would
+    widen it.
+    """
+    return (np.abs(weights).max(axis=1) < 1 / SIGMA_FLOOR) | (plan.init != "indicators")
 
 
 class FullNoise:
@@ -67,10 +74,7 @@ class FullNoise:
         inverse = np.linalg.inv(self._backend.to_numpy(model.decorrelation))
         self.inverse = self._backend.from_numpy(inverse)
         """That of the decorrelation."""
-        # The columns of indicator units are left alone. Their noise is at its floor, and a sample
-        # that lacks a rare value would widen it.
-        largest = np.abs(self._backend.to_numpy(model.weights[: model.n_normal])).max(axis=1)
-        self._is_free = (largest < 1 / SIGMA_FLOOR) | (plan.init != "indicators")
+        self._is_free = free_units(self._backend.to_numpy(model.weights[: model.n_normal]), plan)
 
     def step(self, states: Array, hidden: Array, schedule: float) -> None:
         """Learn from states and their hidden probabilities. ``schedule`` shortens the step."""
@@ -85,10 +89,9 @@ class FullNoise:
         matrix = self._unwhiten @ old / sigma  # L, for white rows.
         inverse = np.linalg.inv(matrix).T
         ampleness = len(states) / (_AMPLE_ROWS_PER_COLUMN * n)
-        fraction = min(ampleness, _MAX_FRACTION)
         # Rows that have drifted from the covariance are not white, and a long step would overshoot.
         seen, axes = np.linalg.eigh(inverse @ to_numpy(states.T @ states) @ inverse.T / len(states))
-        fraction = schedule * fraction / max(fraction * seen[-1], 1)
+        fraction = schedule / max(1 / min(ampleness, _MAX_FRACTION), seen[-1])
         # M is `matrix - inverse` plus the gradient by L.
         gradient = inverse @ error
         if ampleness >= 1 and self._knows_rows:

@@ -46,8 +46,15 @@ _MAX_FULL_COLUMNS, _MIN_ZCA_ROWS_PER_COLUMN = 1024, 50
 _MIN_SPARSE_ROWS_PER_COLUMN, _MIN_SPARSE_UNITS, _MIN_SPARSE_UPDATES = 10, 50, 1000
 # Rows of more columns count as wide. A late noise covariance is learned from that progress on.
 _MAX_NARROW_COLUMNS, _LATE_NOISE = 48, 2 / 3
-_MIN_TRAINED_UNITS = 16  # A small model needs each of its units.
-_MAX_DIRECTIONS_PER_UNIT = 3  # Wider rows cannot pass through the units, and need them all.
+# With fewer rows, a validation score is too noisy to choose the length of a run. The rows for each
+# column then set it, as they decide how soon the model overfits.
+_MIN_ROWS_TO_HOLD_OUT, _UPDATES_PER_RATIO = 200, 30
+# Soft units cost density. Up to 42 pass a direction on, which a table of 57 nearly independent
+# columns needs; more would cost the features of small images. Curves are worth their cost only in
+# few directions, so their units fall as 200 over the directions.
+_MAX_PASSING, _CURVE_BUDGET, _CURVES_PER_DIRECTION = 42, 200, 6
+# A small model needs each of its units for the density. So do rows too wide to pass through them.
+_MIN_TRAINED_UNITS, _MAX_DIRECTIONS_PER_UNIT = 16, 3
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -99,7 +106,7 @@ class Plan:
     is_stream: bool
     finishes_on_all_rows: bool
     """Whether the validation rows join the training rows once early stopping has chosen."""
-    n_linear_units: int = AUTO
+    n_soft_units: int = AUTO
     """The last hidden units, which are left out of training and added after it."""
     parametrization: str = AUTO
     """A key of ``PARAMETRIZATIONS``."""
@@ -157,6 +164,16 @@ def _whiten(p: Plan, data: Profile) -> str | None:
     return "learned" if may_learn else "standardize"
 
 
+def _has_few_rows(p: Plan, data: Profile) -> bool:
+    is_usual = data.kind == "gaussian" and p.whiten == "learned" and p.optimizer == "adam"
+    return is_usual and data.weights is None and data.n_effective_rows < _MIN_ROWS_TO_HOLD_OUT
+
+
+def _early_stopping(p: Plan, data: Profile) -> bool:
+    leaves_a_row = p.validation_fraction <= 1 - 1 / data.rows.shape[0]
+    return stops_early(AUTO, p.max_iter) and leaves_a_row and not _has_few_rows(p, data)
+
+
 def _max_iter(p: Plan, data: Profile) -> int:
     # Scales leave the units less to learn. So does the learned noise of wide rows, which in a long
     # run takes over what the features hold.
@@ -165,6 +182,8 @@ def _max_iter(p: Plan, data: Profile) -> int:
     n_epochs, n_batches = effort * _USUAL_EPOCHS, _n_batches(p, data.n_effective_rows)
     least = effort * _USUAL_UPDATES * math.sqrt(min(n_batches / _SMALL_N_BATCHES, 1))
     n_updates = max(n_epochs * min(n_batches, _LARGE_N_BATCHES), least)
+    if _has_few_rows(p, data) and not p.early_stopping:
+        n_updates = min(n_updates, _UPDATES_PER_RATIO * data.rows.shape[0] / data.layer.n_normal)
     return math.ceil(n_updates / _n_batches(p, data.rows.shape[0]))
 
 
@@ -180,8 +199,8 @@ def _init(p: Plan, data: Profile) -> str:
     if is_small and p.balance_modes and p.learns_all_noise and data.has_far_clusters(p.binarize):
         return "kmeans"
     if data.kind == "gaussian":
-        is_ica = data.suits_ica(p.n_components, has_scales=p.n_scales > 1)
-        return "ica" if is_ica and (p.whiten == "zca" or data.is_white) else "random"
+        is_ica = data.suits_ica(p.n_components) and (p.whiten == "zca" or data.is_white)
+        return "ica" if is_ica else "random"
     has_rows = data.n_effective_rows >= _MIN_SPARSE_ROWS_PER_COLUMN * len(data.layer.bias)
     has_updates = p.max_iter * data.rows.shape[0] >= _MIN_SPARSE_UPDATES * p.batch_size
     has_enough = data.is_stream or (has_rows and has_updates)
@@ -206,19 +225,19 @@ def _weight_decay(p: Plan, data: Profile) -> float:
     return min(_MAX_PRECISION, _PRECISION_FACTOR * len(data.layer.bias) / n_rows) / n_rows
 
 
-def _n_linear_units(p: Plan, data: Profile) -> int:
+def _n_soft_units(p: Plan, data: Profile) -> int:
+    is_plain = data.kind == "gaussian" and p.n_scales == 1 and data.is_new and not data.is_stream
     is_free = p.learns_all_noise and p.whiten is not None and p.init not in ("melchior", "normal")
-    if data.kind != "gaussian" or p.n_scales > 1 or data.is_stream or not (is_free and data.is_new):
-        return 0
     n_directions = data.layer.n_normal
     n_directions -= len(data.two_valued_columns) if p.init == "indicators" else 0
-    if n_directions > _MAX_DIRECTIONS_PER_UNIT * p.n_components:
+    if not (is_plain and is_free) or n_directions > _MAX_DIRECTIONS_PER_UNIT * p.n_components:
         return 0
     # White rows leave only their sources to learn, and each of those needs a pair of units.
     n_trained = 2 * n_directions if p.whiten == "zca" or p.init == "ica" else 0
-    # Wide rows need most units for their density, so they keep only the main directions.
-    is_narrow = n_directions <= _MAX_NARROW_COLUMNS
-    n_useful = n_directions if is_narrow else min(n_directions, p.n_components // 4)
+    n_passing = min(n_directions, max(_MAX_PASSING, p.n_components // 4))
+    # Units in further directions need a full noise covariance to cancel them.
+    n_curving = min(_CURVES_PER_DIRECTION * n_directions, _CURVE_BUDGET // max(n_directions, 1))
+    n_useful = max(n_passing, min(n_curving, p.n_components // 2) if p.whiten == "learned" else 0)
     return max(min(n_useful, p.n_components - max(n_trained, _MIN_TRAINED_UNITS)), 0)
 
 
@@ -250,17 +269,14 @@ _RULES: dict[str, Callable[[Plan, Profile], Any]] = {
     "sampler": _sampler,
     "n_chains": _n_chains,
     "balance_modes": lambda p, data: p.principle == "ml" and p.sampler != "cd",
-    # Early stopping needs a row left to train on.
-    "early_stopping": lambda p, data: (
-        stops_early(AUTO, p.max_iter) and p.validation_fraction <= 1 - 1 / data.rows.shape[0]
-    ),
     "whiten": _whiten,
+    "early_stopping": _early_stopping,
     "max_iter": _max_iter,
     "init": _init,
     "learning_rate": _learning_rate,
     "weight_decay": _weight_decay,
     "partition": lambda p, data: chosen_partition(data.layer, p.n_components),
-    "n_linear_units": _n_linear_units,
+    "n_soft_units": _n_soft_units,
     "parametrization": _parametrization,
     # A table has many modes, but its rows' codes hold few nats, so jumps tend to succeed.
     "jumps": lambda p, data: data.kind == "table" and p.balance_modes,
