@@ -152,6 +152,7 @@ def test_a_warm_start_keeps_what_was_learned_and_its_shape(estimator):
         rbm.set_params(n_components=3).fit(X)
 
 
+@pytest.mark.filterwarnings("ignore:The model gives its modes")  # A stream does not balance.
 def test_settings_may_change_in_a_stream(estimator):
     X = data_for(estimator)
     rbm = quick(estimator, sampler="pcd").fit(X)

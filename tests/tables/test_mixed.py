@@ -112,7 +112,7 @@ def test_draws_cover_the_hidden_numbers(rbm):
 
 
 def test_samples_look_like_the_table(rbm):
-    drawn = rbm.sample(3000, random_state=0)
+    drawn = rbm.sample(20_000, random_state=0)
     assert drawn.dtypes.equals(with_holes(TRAIN).dtypes)
     assert (drawn.age % 1 == 0).all() and drawn.bonus.min() == 0 and drawn.weight.min() > 0
     assert_allclose(drawn.bonus, drawn.bonus.round(1))
