@@ -19,9 +19,9 @@ from sklearn.datasets import load_diabetes, make_swiss_roll
 from sklearn.linear_model import LogisticRegression
 from sklearn.mixture import GaussianMixture
 from sklearn.model_selection import (
+    GridSearchCV,
     KFold,
     cross_val_score,
-    cross_validate,
 )
 from sklearn.pipeline import make_pipeline
 
@@ -46,11 +46,12 @@ def test_laplace_columns(params, init):
 @pytest.mark.parametrize("load", [datasets.load_wine, datasets.load_breast_cancer])
 @pytest.mark.slow
 def test_features_of_raw_tables(load):
-    pipeline = make_pipeline(GaussianBinaryRBM(random_state=0), LogisticRegression(max_iter=1000))
-    measures = ["accuracy", "neg_log_loss"]
-    scores = cross_validate(pipeline, *load(return_X_y=True), scoring=measures)
-    assert scores["test_accuracy"].mean() >= 0.96
-    assert scores["test_neg_log_loss"].mean() > -0.12  # Random features do not reach this.
+    pipeline = make_pipeline(GaussianBinaryRBM(), LogisticRegression(max_iter=1000))
+    seeds, measures = {"gaussianbinaryrbm__random_state": [0, 1, 2]}, ["accuracy", "neg_log_loss"]
+    search = GridSearchCV(pipeline, seeds, scoring=measures, refit=False)
+    scores = search.fit(*load(return_X_y=True)).cv_results_
+    assert scores["mean_test_accuracy"].mean() >= 0.96
+    assert scores["mean_test_neg_log_loss"].mean() > -0.12  # Random features do not reach this.
 
 
 @pytest.mark.filterwarnings("ignore::sklearn_grbm.LikelihoodWarning")

@@ -129,18 +129,18 @@ def run_in_threads(kernel: Callable[..., None], n_pieces: int, work: float, *arg
             others[i].result()
 
 
-def run_in_parts(function: Callable[[int, slice], None], size: int, work: float) -> None:
-    """Call ``function(index, part)`` for parts of ``range(size)``.
+def run_in_parts(function: Callable[[slice], None], size: int, work: float) -> None:
+    """Call ``function(part)`` for parts of ``range(size)``.
 
     They depend on the work alone, so the function may round differently on other parts.
     """
     if work < 2 * _WORK_PER_THREAD:
-        function(0, slice(0, size))
+        function(slice(0, size))
         return
     n_parts = 2 * int(min(max(work / _WORK_PER_PAIR, 1), _MAX_PAIRS))
 
     def run(first: int, last: int) -> None:
         for i in range(first, last):
-            function(i, slice(size * i // n_parts, size * (i + 1) // n_parts))
+            function(slice(size * i // n_parts, size * (i + 1) // n_parts))
 
     run_in_threads(run, n_parts, work)

@@ -13,10 +13,8 @@ from . import bits, kernels, levels, softplus, sweep
 from .jit import aligned_zeros
 from .vectors import LANES
 
-_MAX_THIN_SIDE = (
-    16  # A matrix with a side this short, or of one square, does not repay packing the bits.
-)
-_WORK_PER_NUMBER = 100  # For a pass over several arrays, which waits for memory.
+# A matrix with a side this short, or of one square, does not repay packing the bits.
+_MAX_THIN_SIDE = 16
 
 
 class CPUBackend(Backend):
@@ -43,6 +41,8 @@ class CPUBackend(Backend):
     scale_rows = staticmethod(kernels.scale_rows)
     add_bias = staticmethod(kernels.add_bias)
     lerp = staticmethod(kernels.lerp)
+    optimizer_step = staticmethod(kernels.optimizer_step)
+    add_and_project = staticmethod(kernels.add_and_project)
     flip_workspace = staticmethod(softplus.FlipWorkspace)
 
     def from_numpy(self, values: ndarray) -> ndarray:
@@ -83,33 +83,8 @@ class CPUBackend(Backend):
         key = np.uint64(kernels.next_key(random))
         run_in_threads(sweep.gibbs_sweep, n_groups, work, arrays, key)
 
-    def optimizer_step(self, *arguments: Any) -> None:
-        gradient, values, left, right, velocity, second_moment, *scalars = arguments
-
-        def step(_: int, at: slice) -> None:
-            arrays = gradient[at], values[at], left, right, velocity[at], second_moment[at]
-            kernels.optimizer_step(*arrays, *scalars, at.start)
-
-        run_in_parts(step, len(gradient), _WORK_PER_NUMBER * gradient.size)
-
-    def add_and_project(self, *arrays: ndarray) -> None:
-        matrix, change, row_weight, column_weight, column_sums, row_sums, growth = arrays
-        others = {}
-
-        def add(part: int, at: slice) -> None:
-            if part:
-                others[part] = aligned_zeros(2, len(growth))
-            sums, growths = others.get(part, (column_sums, growth))
-            inputs = matrix[at], change[at], row_weight[at], column_weight
-            kernels.add_and_project(*inputs, sums, row_sums[at], growths)
-
-        run_in_parts(add, len(matrix), _WORK_PER_NUMBER * matrix.size)
-        for part in sorted(others):
-            column_sums += others[part][0]
-            growth += others[part][1]
-
     def matmul(self, left: ndarray, right: ndarray, out: ndarray) -> None:
-        def multiply(_: int, at: slice) -> None:
+        def multiply(at: slice) -> None:
             np.matmul(left, right[:, at], out=out[:, at])
 
         run_in_parts(multiply, out.shape[1], len(left) * right.size)

@@ -196,14 +196,12 @@ def optimizer_step(
     scale: float,
     momentum: float,
     second_rate: float,
-    first: int,
 ) -> None:
-    """The matrices may be the rows from ``first`` on of those that ``left`` is for."""
     prefer_wide_vectors()
     step_size = float32(rate)
     scale32, momentum32, second_rate32 = float32(scale), float32(momentum), float32(second_rate)
     for n in range(gradient.shape[0]):
-        a, b = left[0, first + n], left[1, first + n]
+        a, b = left[0, n], left[1, n]
         for k in range(gradient.shape[1]):
             value = gradient[n, k] - a * right[0, k] - b * right[1, k] + right[2, k] * values[n, k]
             value = ZERO if abs(value) < _NEGLIGIBLE else scale32 * value
