@@ -8,8 +8,8 @@ on one thread, and leave out compiling, but for the job "first use".
 """
 
 import argparse
-import json
 import os
+import pickle
 import resource
 import subprocess
 import sys
@@ -56,12 +56,13 @@ def first_use(folder: Path) -> tuple[float, float]:
     return time.process_time() - start, score
 
 
-def mnist(folder: Path) -> tuple[float, float]:
+def mnist(folder: Path) -> tuple[float, tuple]:
+    """Return the model and test rows in place of a score, so that one release judges both."""
     data, rbm = np.load(folder / "mnist.npz"), BernoulliRBMInductive(500, random_state=0)
     compile_for(rbm, X := data["X_train"])
     start = time.process_time()
     rbm.fit(X)
-    return time.process_time() - start, rbm.score(data["X_test"])
+    return time.process_time() - start, (rbm, data["X_test"])
 
 
 JOBS = {
@@ -80,6 +81,13 @@ def start_job(name: str, folder: Path, checkout: Path, cache: str) -> subprocess
     return subprocess.Popen(command, stdout=subprocess.PIPE, env=os.environ | settings)
 
 
+def judged(result: float | tuple) -> float:
+    if not isinstance(result, tuple):
+        return result
+    rbm, test = result
+    return rbm.set_params(ais_tol=0.1).score(test)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
@@ -90,16 +98,17 @@ def main() -> None:
     if options.alone:
         warnings.simplefilter("ignore", UserWarning)
         seconds, score = JOBS[options.jobs[0]](options.folder)
-        print(json.dumps([seconds, score, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss]))
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        pickle.dump((seconds, score, peak), sys.stdout.buffer)
         return
     print("| Job | Older, s | Now, s | Times as fast | Older score | Now | Peak memory, ratio |")
     for name in options.jobs or JOBS:
         with tempfile.TemporaryDirectory() as cache:
             checkouts = options.older, Path(__file__).parents[2]
             jobs = [start_job(name, options.folder, x.resolve(), cache) for x in checkouts]
-            old, new = (json.loads(job.communicate()[0]) for job in jobs)
+            old, new = (pickle.loads(job.communicate()[0]) for job in jobs)
         times = f"{old[0]:.1f} | {new[0]:.1f} | {old[0] / new[0]:.2f}"
-        scores = f"{old[1]:.2f} | {new[1]:.2f}"
+        scores = " | ".join(f"{judged(run[1]):.2f}" for run in (old, new))
         print(f"| {name} | {times} | {scores} | {new[2] / old[2]:.2f} |", flush=True)
 
 

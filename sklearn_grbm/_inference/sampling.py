@@ -19,7 +19,7 @@ _N_ROUNDS, _STEPS_PER_ROUND, _MIXING_SHARE = 16, 3, 0.2
 _MAX_JUMPING_CHAINS = 256  # They give a mode that lies far from the data its share to about 0.03.
 # Conditionals start from up to a second of annealing, and then from several states of each chain,
 # so that some state lies near any row's evidence.
-_COVERING_STEPS_RANGE, _MAX_STATES_FACTOR = (5e4, 1.5e5), 8
+_COVERING_STEPS_RANGE, _MAX_STATES_FACTOR = (5e4, 1e5), 8
 
 
 def _mixed(

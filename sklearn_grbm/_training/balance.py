@@ -43,7 +43,7 @@ _GROSS_GAP, _PATIENCE = 1 / 3, 4
 # A tilt cannot mend the shape of a mode that training starved of chains. So if 15% of the mass
 # seems misplaced, the model first *settles*: it trains on slowly, while chains jump between modes.
 _SETTLING_GAP, _RESTARTED_SHARE = 0.15, 0.1
-_SETTLING_SHARE, _MAX_SETTLING_UPDATES = 1 / 3, 2500
+_SETTLING_SHARE, _MAX_SETTLING_UPDATES = 1 / 3, 1500
 _SETTLING_RATE, _SETTLING_GIBBS_STEPS = 0.3, 4
 
 

@@ -11,7 +11,7 @@ from .state import TrainingState
 from .trainer import Trainer
 from .training_set import N_ROUGH_CHAINS, Scores, TrainingSet
 
-MAX_BETAS = 1000
+MAX_BETAS = 500
 """The longest schedule of a rough score."""
 
 # Checks are at least 50 updates apart, and then 40% of all updates so far. With one AIS
