@@ -50,6 +50,9 @@ CASES = {
     "excused losses": Case(
         FEW_UNITS, names={"_training.stopping.EarlyStopping._excuse": always(False)}
     ),
+    "plateau": Case(
+        ["letter bits", "telco_churn table"], names={"_training.stopping._PLATEAU_NATS": 0}
+    ),
     "k-means start": Case(
         ["blobs", "binary blobs"], names={PROFILE + "has_far_clusters": always(0)}
     ),

@@ -56,9 +56,9 @@ def first_use(folder: Path) -> tuple[float, float]:
     return time.process_time() - start, score
 
 
-def mnist(folder: Path) -> tuple[float, tuple]:
+def mnist(seed: int, folder: Path) -> tuple[float, tuple]:
     """Return the model and test rows in place of a score, so that one release judges both."""
-    data, rbm = np.load(folder / "mnist.npz"), BernoulliRBMInductive(500, random_state=0)
+    data, rbm = np.load(folder / "mnist.npz"), BernoulliRBMInductive(500, random_state=seed)
     compile_for(rbm, X := data["X_train"])
     start = time.process_time()
     rbm.fit(X)
@@ -70,7 +70,7 @@ JOBS = {
     "wine": partial(search, GaussianBinaryRBM, lambda _: load_wine().data),
     "titanic": partial(search, MixedRBM, titanic),
     "first use": first_use,
-    "mnist": mnist,
+    **{f"mnist {seed}": partial(mnist, seed) for seed in range(3)},
 }
 
 

@@ -43,7 +43,7 @@ _GROSS_GAP, _PATIENCE = 1 / 3, 4
 # A tilt cannot mend the shape of a mode that training starved of chains. So if 15% of the mass
 # seems misplaced, the model first *settles*: it trains on slowly, while chains jump between modes.
 _SETTLING_GAP, _RESTARTED_SHARE = 0.15, 0.1
-_SETTLING_SHARE, _MAX_SETTLING_UPDATES = 1 / 3, 1500
+_SETTLING_SHARE, _MAX_SETTLING_UPDATES = 1 / 3, 2500
 _SETTLING_RATE, _SETTLING_GIBBS_STEPS = 0.3, 4
 
 
@@ -153,10 +153,12 @@ def balanced(plan: Plan, data: TrainingSet, run: Run, start: TrainingState) -> R
         budget = np.clip(training / 2, CHEAP_BUDGET / step_cost, BUDGET / step_cost)
         if budget < 2 * _FIRST_EFFORT or not any(probe_chains(tilts.annealer)):
             return run
-        particles = tilts.anneal()
+        particles, gap = tilts.anneal(), tilts.hidden_gap()
+        misplaced = gap.in_model - gap.in_data
+        if misplaced < _GROSS_GAP and particles.ess * budget / _FIRST_EFFORT < _TARGET_ESS:
+            return run  # The budget cannot measure so mild an error, so a tilt would fit noise.
         if state.chains is not None:  # An exact gradient leaves nothing to mend, only to report.
-            gap = tilts.hidden_gap()
-            if gap.in_model - gap.in_data > _SETTLING_GAP:
+            if misplaced > _SETTLING_GAP:
                 with suppress(DivergenceError):
                     state = _settled(plan, data, state, n_updates, particles)
                 tilts = _Tilts(plan, data, state)
