@@ -81,13 +81,6 @@ def start_job(name: str, folder: Path, checkout: Path, cache: str) -> subprocess
     return subprocess.Popen(command, stdout=subprocess.PIPE, env=os.environ | settings)
 
 
-def judged(result: float | tuple) -> float:
-    if not isinstance(result, tuple):
-        return result
-    rbm, test = result
-    return rbm.set_params(ais_tol=0.1).score(test)
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
@@ -108,7 +101,8 @@ def main() -> None:
             jobs = [start_job(name, options.folder, x.resolve(), cache) for x in checkouts]
             old, new = (pickle.loads(job.communicate()[0]) for job in jobs)
         times = f"{old[0]:.1f} | {new[0]:.1f} | {old[0] / new[0]:.2f}"
-        scores = " | ".join(f"{judged(run[1]):.2f}" for run in (old, new))
+        judged = (x[0].score(x[1]) if isinstance(x, tuple) else x for x in (old[1], new[1]))
+        scores = " | ".join(f"{score:.2f}" for score in judged)
         print(f"| {name} | {times} | {scores} | {new[2] / old[2]:.2f} |", flush=True)
 
 

@@ -118,7 +118,7 @@ class ScaleSampler:
     def __init__(self, model: DeviceRBM, batch_fraction: float) -> None:
         self._model, self._backend = model, model.backend
         scales = model.layer.gaussian.scales
-        self._gains = self._backend.from_numpy(1 / scales)
+        self._scales, self._gains = map(self._backend.from_numpy, (scales, 1 / scales))
         self._log_jacobians = self._backend.from_numpy(-model.n_normal * np.log(scales))
         self._unit = self._backend.column_groups(np.array([0, len(scales)]))  # One softmax unit.
         self._rate = _WEIGHT_RATE * batch_fraction
@@ -142,8 +142,12 @@ class ScaleSampler:
     def rescale(self, states: Array, random: Array) -> Array:
         """Divide each state by a scale drawn from its posterior, and return that posterior."""
         posterior = self._posterior(states)
-        self._backend.draw_levels(drawn := self._backend.xp.copy(posterior), self._unit, random)
-        states[:, : self._model.n_normal] *= (drawn @ self._gains)[:, None]
+        # Reservoir sampling: each scale in turn replaces the smaller ones with this chance.
+        replaces = self._backend.zeros(*posterior.T.shape)
+        replaces[...] = (posterior / posterior.cumsum(1)).T
+        self._backend.draw_bits(replaces, replaces, random)
+        scales = self._backend.xp.amax(replaces * self._scales[:, None], 0)
+        states[:, : self._model.n_normal] /= scales[:, None]
         return posterior
 
     def learn(self, posterior: Array, row_weight: Array) -> None:

@@ -175,3 +175,12 @@ def test_ais_agrees_with_enumeration():
     rbm = quick(MixedRBM, 10, partition="ais", ais_steps=300).fit(mixed_table())
     estimate = rbm.log_partition()
     assert abs(estimate.value - rbm.log_partition("exact").value) < 4 * estimate.stderr < 0.3
+
+
+def test_complete_rows_are_predicted_without_annealing(monkeypatch):
+    rbm = quick(MixedRBM, 40).fit(TRAIN)
+    monkeypatch.delattr("sklearn_grbm._inference.annealer.Annealer.run")
+    assert (TEST.bonus == 0).any()  # A point mass leaves a unit free.
+    assert_allclose(rbm.predict_proba(TEST, "kind").sum(axis=1), 1)
+    with pytest.raises(AttributeError, match="run"):
+        rbm.score(TEST)

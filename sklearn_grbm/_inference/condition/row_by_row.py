@@ -35,6 +35,7 @@ from .posterior import Posterior
 
 # A score's proposal has a part for each kept hidden state, and draws twice from each.
 _SCORE_EFFORT, _N_SCORE_ROUNDS = Effort(n_chains=16, n_burn_in=2, n_kept=3), 2
+_FULL_ROW_EFFORT = _SCORE_EFFORT._replace(n_burn_in=8)  # Its chains start without particles.
 _ROUGH_EFFORT = Effort(n_chains=4, n_burn_in=1, n_kept=2)  # To compare models on many rows.
 _MEAN_EFFORT = Effort(n_chains=32, n_burn_in=3, n_kept=5)
 _N_DRAW_STEPS = 30  # They separate the draws that start at one particle.
@@ -132,16 +133,29 @@ class RowPosterior(Posterior):
         return row_hashes(rows, rng) + random_streams(1, rng)
 
     def free_energy(self) -> np.ndarray:
+        """It needs no annealing for a row without empty cells or unseen levels."""
+
         def on_chunk(rows: np.ndarray) -> np.ndarray:
             def estimate(mask: np.ndarray) -> np.ndarray:
-                log_z, streams = self.model.log_z(), self._own_streams(rows[mask])
-                job = Job(self._model, self._terms, _SCORE_EFFORT, _N_SCORE_ROUNDS, log_z)
-                return -kernels.log_likelihoods(job, cells[mask], streams) - log_z
+                # The units behind point masses are free even in a full row, but it pins their mode.
+                is_open = np.isnan(rows[mask][:, [bool(own) for own in schema.cells_of]]).any(1)
+                is_open |= np.isnan(cells[mask, rbm.visible.n_normal :]).any(axis=1)
+                is_open |= self._is_enumerated  # Then the particles are exact.
+                streams, result = self._own_streams(rows[mask]), np.empty(len(is_open))
+                for at in filter(np.any, (~is_open, is_open)):
+                    job = Job(self._model, NO_PARTICLES, _FULL_ROW_EFFORT, _N_SCORE_ROUNDS)
+                    if at is is_open:
+                        log_z = self.model.log_z()
+                        job = Job(self._model, self._terms, _SCORE_EFFORT, _N_SCORE_ROUNDS, log_z)
+                    result[at] = -kernels.log_likelihoods(job, cells[mask][at], streams[at])
+                    result[at] -= job.log_z
+                return result
 
-            cells, rbm = self._schema.encode(rows), self.model.rbm
+            cells = schema.encode(rows)
             of_cells = _by_completeness(rbm, cells, rbm.free_energy, estimate)
-            return of_cells - self._schema.log_jacobian(rows, cells)
+            return of_cells - schema.log_jacobian(rows, cells)
 
+        schema, rbm = self._schema, self.model.rbm
         return map_rows(on_chunk, self.rows)
 
     def hidden_mean(self) -> np.ndarray:
