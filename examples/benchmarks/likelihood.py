@@ -30,7 +30,6 @@ from sklearn_grbm import (
 
 RBM = GaussianBinaryRBM | BernoulliRBMInductive
 
-N_CHECKING_CHAINS = 200
 UNITS = dict.fromkeys(["dna", "mushrooms", "connect4"], 256) | {"genomes_805": 100}
 UNITS |= dict.fromkeys(["silhouettes", "mnist"], 500)
 
@@ -101,13 +100,16 @@ def report(label: str, rbm: RBM, seconds: float, X: np.ndarray, factor: int = 3)
 
 
 def longer_run(rbm: RBM, seconds: float) -> RBM:
-    """Return a copy that has annealed for about that long, with its own search for modes."""
-    other = copy.deepcopy(rbm).set_params(ais_chains=N_CHECKING_CHAINS)
+    """Return a copy that has annealed for about that long, with its own search for modes.
+
+    Its chains grow with its schedule: a longer schedule alone leaves the regions' noise as it is.
+    """
+    other = copy.deepcopy(rbm).set_params(ais_chains=200)
     other._state.seed += 1
     short, long = (timed(other.set_params(ais_steps=n).log_partition)[1] for n in (64, 576))
-    other.set_params(
-        ais_steps=max(int(512 * seconds / max(long - short, 0.01)), 576)
-    ).log_partition()
+    n_steps = 200 * max(512 * seconds / max(long - short, 0.01), 576)
+    n_chains = int(np.sqrt(n_steps / 2))
+    other.set_params(ais_chains=n_chains, ais_steps=2 * n_chains).log_partition()
     return other
 
 
@@ -160,7 +162,7 @@ def binary(folder: Path) -> None:
                 BernoulliRBMInductive(UNITS[name], random_state=seed),
                 f"{name}, seed {seed}",
             )
-            report(label, *timed(rbm.fit, data["X_train"]), data["X_test"], 10)
+            report(label, *timed(rbm.fit, data["X_train"]), data["X_test"], 15)
 
 
 def tuned(folder: Path) -> None:
@@ -174,10 +176,10 @@ def tuned(folder: Path) -> None:
         # Copies are scored, so that the report times log Z and does not read it from the cache.
         scores = [copy.deepcopy(rbm).score(data["X_valid"]) for rbm, _, _ in fits]
         rbm, seconds, params = fits[np.argmax(scores)]
-        report(f"{name}, {params}, validation {max(scores):.2f}", rbm, seconds, data["X_test"], 10)
+        report(f"{name}, {params}, validation {max(scores):.2f}", rbm, seconds, data["X_test"], 15)
         for seed in 1, 2:
             fitted = timed(dense_start(**params, random_state=seed).fit, data["X_train"])
-            report(f"  seed {seed}", *fitted, data["X_test"], 10)
+            report(f"  seed {seed}", *fitted, data["X_test"], 15)
 
 
 def precision(folder: Path) -> None:

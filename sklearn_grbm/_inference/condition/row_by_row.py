@@ -35,7 +35,6 @@ from .posterior import Posterior
 
 # A score's proposal has a part for each kept hidden state, and draws twice from each.
 _SCORE_EFFORT, _N_SCORE_ROUNDS = Effort(n_chains=16, n_burn_in=2, n_kept=3), 2
-_FULL_ROW_EFFORT = _SCORE_EFFORT._replace(n_burn_in=8)  # Its chains start without particles.
 _ROUGH_EFFORT = Effort(n_chains=4, n_burn_in=1, n_kept=2)  # To compare models on many rows.
 _MEAN_EFFORT = Effort(n_chains=32, n_burn_in=3, n_kept=5)
 _N_DRAW_STEPS = 30  # They separate the draws that start at one particle.
@@ -143,10 +142,9 @@ class RowPosterior(Posterior):
                 is_open |= self._is_enumerated  # Then the particles are exact.
                 streams, result = self._own_streams(rows[mask]), np.empty(len(is_open))
                 for at in filter(np.any, (~is_open, is_open)):
-                    job = Job(self._model, NO_PARTICLES, _FULL_ROW_EFFORT, _N_SCORE_ROUNDS)
+                    job = Job(self._model, NO_PARTICLES, _SCORE_EFFORT, _N_SCORE_ROUNDS)
                     if at is is_open:
-                        log_z = self.model.log_z()
-                        job = Job(self._model, self._terms, _SCORE_EFFORT, _N_SCORE_ROUNDS, log_z)
+                        job = job._replace(particles=self._terms, log_z=self.model.log_z())
                     result[at] = -kernels.log_likelihoods(job, cells[mask][at], streams[at])
                     result[at] -= job.log_z
                 return result
