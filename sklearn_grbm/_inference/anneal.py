@@ -141,8 +141,6 @@ def anneal(annealer: Annealer, budget: Budget, rng: np.random.Generator) -> Part
         spent, goals = spent + cost, tolerance.goals(estimate.value) if tolerance else []
         growths = (_growth(stderr, aim, (limit - spent) / cost) for aim, limit in goals)
         if not (growth := max(growths, default=0)):
-            # The modes that no start led to hold about as much as those that one did (Good 1953).
-            unseen = run.masses @ run.design.strata.found_once
-            estimate = estimate._replace(stderr=float(np.hypot(stderr, unseen)))
+            estimate = estimate._replace(stderr=float(np.hypot(stderr, run.unseen_share())))
             return run.particles._replace(estimate=estimate)
         n_chains, n_betas = _next_size(run, n_chains, growth * n_chains * n_betas)

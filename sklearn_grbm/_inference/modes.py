@@ -17,7 +17,7 @@ from .chains import BaseDistribution
 
 _N_ALIGNMENT_STEPS = 4
 _MAX_ALIGNED_SHARE = 0.6  # Only about half of all weight vectors can point the same way.
-_N_PILOT_CHAINS, _N_PILOT_STEPS = 512, 64  # They stand for the data of a model that has none.
+_N_PILOT_CHAINS, _N_PILOT_STEPS = 512, 32  # They stand for the data of a model that has none.
 
 # A search takes batches of starts until it has found each of its best optima several times.
 _N_DATA_STARTS, _N_BLENDED_STARTS, _N_SCATTERED_STARTS = 256, 96, 48

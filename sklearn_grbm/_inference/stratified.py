@@ -130,11 +130,17 @@ class Run:
         weighed = joined(log_weights, self.back[at], self.origins[at])
         return Particles(self.chains.hidden[at], *weighed, len(self.design.betas))
 
-    @property
-    def masses(self) -> ndarray:
-        """Each local stratum's share of Z."""
-        own = self.origins[self.origins > 0] - 1
-        return np.bincount(own, self.particles.weights, len(self.design.allocation))
+    def unseen_share(self) -> float:
+        """Return the likely share of Z in modes that no start led to.
+
+        It is about that of the optima that one start led to (Good 1953). Mass that forward
+        global chains reach as well does not count, as it needed no search.
+        """
+        own, prior = self.origins[self.origins > 0] - 1, self._counts[1:]
+        masses = np.bincount(own, self.particles.weights, len(prior))
+        ends = self.chains.hidden[(self.origins == 0) & ~self.back]
+        reached = np.exp(self.design.log_regions(ends, prior)).sum(axis=0) / max(len(ends), 1)
+        return max(float((masses - reached) @ self.design.strata.found_once), 0)
 
     @cached_property
     def _estimates(self) -> tuple[LogPartition, LogPartition]:

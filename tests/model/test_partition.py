@@ -119,8 +119,9 @@ def test_a_mode_that_both_directions_miss_cannot_flatter_the_score():
     assert abs(chosen.value - rbm.log_partition("exact").value) < 3.5 * chosen.stderr < 0.075
 
 
+@pytest.mark.filterwarnings("ignore:The model fits its training rows worse")
 def test_a_heavy_mode_that_only_one_start_found_is_in_the_error(monkeypatch):
-    """Others like it may have been missed."""
+    """Others like it may have been missed. Optima within a broad mode say nothing of that."""
 
     def found_once(*arguments):
         optima, counts = search(*arguments)
@@ -128,8 +129,12 @@ def test_a_heavy_mode_that_only_one_start_found_is_in_the_error(monkeypatch):
 
     search = modes.heaviest_optima
     monkeypatch.setattr(modes, "heaviest_optima", found_once)
+    rbm = with_hidden_mode().set_params(partition="ais", ais_tol=0.15, learning_rate=1e-12)
+    rbm.partial_fit(np.random.default_rng(0).normal(size=(200, 2)))  # No row leads to the mode.
     with pytest.warns(LikelihoodWarning, match="in doubt"):
-        assert with_hidden_mode().set_params(partition="ais").log_partition().stderr > 0.15
+        assert rbm.log_partition().stderr > 0.15
+    broad = as_estimator(random_gaussian(30, 40, 0.4), partition="ais", ais_tol=0.03)
+    assert broad.log_partition().stderr < 0.03
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
