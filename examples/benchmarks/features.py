@@ -118,7 +118,7 @@ def digits(folder: Path) -> None:
 
 
 def labelled(data: Any) -> Task:
-    train, test = (data[name].astype(np.float32) for name in ("X_train", "X_test"))
+    train, test = (data[name].astype(float) for name in ("X_train", "X_test"))
     return Task(train, test, data["y_train"], data["y_test"])
 
 
