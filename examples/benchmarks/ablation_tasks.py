@@ -88,9 +88,9 @@ def with_outliers(name: str, folder: Path) -> Data:
     return dequantized(data["X"][kept]), data["y"][kept].astype(str)
 
 
-def binary_set(name: str, folder: Path) -> Data:
+def binary_set(name: str, folder: Path, n_rows: int = MAX_ROWS) -> Data:
     X = np.load(folder / f"{name}.npz")["X_train"]
-    return np.random.default_rng(0).permutation(X)[:MAX_ROWS].astype(float), None
+    return np.random.default_rng(0).permutation(X)[:n_rows].astype(float), None
 
 
 def blobs(folder: Path, is_binary: bool = False) -> Data:
@@ -155,6 +155,7 @@ TASKS = {
     "48 sources": Task(Gaussian, partial(sources, 48), {"n_components": 96}),
     "binary blobs": Task(Binary, partial(blobs, is_binary=True), {"n_components": 5}, True),
     "populations": Task(Binary, populations, {"n_components": 12}, has_modes=True),
+    "nltcs": Task(Binary, partial(binary_set, "nltcs", n_rows=12_000)),
     "letter bits": Task(Binary, partial(bits, "letter")),
     "spambase bits": Task(Binary, partial(bits, "spambase")),
     "silhouettes, 16 units": Task(
@@ -168,6 +169,7 @@ TASKS = {
     "telco_churn table": Task(MixedRBM, partial(table, "telco_churn"), has_modes=True),
     "auto_mpg table": Task(MixedRBM, partial(table, "auto_mpg"), has_modes=True),
     "soybean table": Task(MixedRBM, partial(table, "soybean"), has_modes=True),
+    "hypothyroid table": Task(MixedRBM, partial(whole_table, "hypothyroid"), has_modes=True),
     "vehicle table": Task(MixedRBM, partial(table, "vehicle")),
     "ratings": Task(MixedRBM, ratings),
     "titanic table": Task(MixedRBM, partial(whole_table, "titanic")),

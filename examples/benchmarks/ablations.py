@@ -43,16 +43,14 @@ def twice_the_epochs(*arguments: Any) -> int:
 FEW_UNITS = ["silhouettes, 16 units", "mushrooms, 16 units"]
 CASES = {
     "balancing": Case(
-        ["auto_mpg, one-hot", "populations"],
+        ["silhouettes, 16 units", "populations"],
         names={"_training.fit.balanced": lambda plan, data, run, _: run},
     ),
     "settling": Case(FEW_UNITS, names={"_training.balance._SETTLING_GAP": np.inf}),
     "excused losses": Case(
         FEW_UNITS, names={"_training.stopping.EarlyStopping._excuse": always(False)}
     ),
-    "plateau": Case(
-        ["letter bits", "telco_churn table"], names={"_training.stopping._PLATEAU_NATS": 0}
-    ),
+    "plateau": Case(["nltcs", "ratings"], names={"_training.stopping._PLATEAU_NATS": 0}),
     "k-means start": Case(
         ["blobs", "binary blobs"], names={PROFILE + "has_far_clusters": always(0)}
     ),
@@ -84,7 +82,7 @@ CASES = {
     "few rows": Case(["pima, 130 rows"], names={"_training.plan._MIN_ROWS_TO_HOLD_OUT": 0}),
     "sparse start": Case(["letter bits", "spambase bits"], {"init": always("normal")}),
     "jumps in tables": Case(
-        ["telco_churn table", "auto_mpg table", "soybean table"], {"jumps": always(False)}
+        ["telco_churn table", "hypothyroid table", "soybean table"], {"jumps": always(False)}
     ),
     "joint warps": Case(
         ["auto_mpg table", "vehicle table"],

@@ -35,7 +35,7 @@ from sklearn_grbm.datasets import load_patches
 LADDER = 0.25, 0.5, 1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256
 """Our budgets in epochs, the same against every peer. Less than one is a pass over some rows."""
 
-AIS_LADDER = 10, 30, 100, 300, 1000
+AIS_LADDER = 25, 50, 100, 200, 400, 800
 AIS_CHAINS = 100
 
 
@@ -48,8 +48,8 @@ class Effort(NamedTuple):
     n_rounds: int = 3
     score_steps: int = 500
     peer_ais_steps: int = 10_000
-    n_peer_ais_runs: int = 3
-    n_own_ais_runs: int = 10
+    n_peer_ais_runs: int = 12
+    n_own_ais_runs: int = 40
     reference_steps: int = 2000
 
 
