@@ -149,7 +149,7 @@ class RBMImputer(CallbackSupportMixin, OneToOneFeatureMixin, TransformerMixin, B
         Returns
         -------
         ndarray of str objects
-            The kept columns' names, and then "missingindicator_" with each marked column's.
+            The kept columns' names, and then ``"missingindicator_"`` with each marked column's.
         """
         names = super().get_feature_names_out(input_features)
         return np.append(np.delete(names, self._dropped()), _INDICATOR + names[self._marked()])
