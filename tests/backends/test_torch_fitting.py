@@ -134,7 +134,7 @@ def test_modes_are_balanced(device):
     X, shares_of = clustered(Binary, [0.4, 0.3, 0.2, 0.1], n_columns=60)
     with NoHostArrays():
         rbm = quick(Binary, 14, max_iter=400, device=device).fit(X)
-    assert_allclose(shares_of(rbm.sample(2000, 0)), [0.4, 0.3, 0.2, 0.1], atol=0.05)
+    assert_allclose(shares_of(rbm.sample(20_000, 0)), [0.4, 0.3, 0.2, 0.1], atol=0.05)
 
 
 def test_early_stopping_and_restarts(estimator, device):
