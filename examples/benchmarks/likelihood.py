@@ -102,13 +102,15 @@ def report(label: str, rbm: RBM, seconds: float, X: np.ndarray, factor: int = 3)
 def longer_run(rbm: RBM, seconds: float) -> RBM:
     """Return a copy that has annealed for about that long, with its own search for modes.
 
-    Its chains grow with its schedule: a longer schedule alone leaves the regions' noise as it is.
+    It has half as many chains as temperatures. With few chains, the estimate of each cluster's mass
+    stays noisy, however long the schedule is.
     """
-    other = copy.deepcopy(rbm).set_params(ais_chains=200)
+    n_chains, short, long = 200, 64, 576  # Two trial runs give the time of one chain's step.
+    other = copy.deepcopy(rbm).set_params(ais_chains=n_chains)
     other._state.seed += 1
-    short, long = (timed(other.set_params(ais_steps=n).log_partition)[1] for n in (64, 576))
-    n_steps = 200 * max(512 * seconds / max(long - short, 0.01), 576)
-    n_chains = int(np.sqrt(n_steps / 2))
+    times = [timed(other.set_params(ais_steps=n).log_partition)[1] for n in (short, long)]
+    total_steps = n_chains * max((long - short) * seconds / max(times[1] - times[0], 0.01), long)
+    n_chains = int(np.sqrt(total_steps / 2))
     other.set_params(ais_chains=n_chains, ais_steps=2 * n_chains).log_partition()
     return other
 

@@ -131,15 +131,16 @@ class Run:
         return Particles(self.chains.hidden[at], *weighed, len(self.design.betas))
 
     def unseen_share(self) -> float:
-        """Return the likely share of Z in modes that no start led to.
+        """Estimate the share of Z in modes that the search for optima missed.
 
-        It is about that of the optima that one start led to (Good 1953). Mass that forward
-        global chains reach as well does not count, as it needed no search.
+        By the Good-Turing rule (Good 1953), it is the share of the optima that were found only
+        once. Mass that the global stratum's forward chains also reach needed no search, so it is
+        subtracted.
         """
-        own, prior = self.origins[self.origins > 0] - 1, self._counts[1:]
-        masses = np.bincount(own, self.particles.weights, len(prior))
+        strata, counts = self.origins[self.origins > 0] - 1, self._counts[1:]
+        masses = np.bincount(strata, self.particles.weights, len(counts))
         ends = self.chains.hidden[(self.origins == 0) & ~self.back]
-        reached = np.exp(self.design.log_regions(ends, prior)).sum(axis=0) / max(len(ends), 1)
+        reached = np.exp(self.design.log_regions(ends, counts)).sum(axis=0) / max(len(ends), 1)
         return max(float((masses - reached) @ self.design.strata.found_once), 0)
 
     @cached_property

@@ -191,12 +191,18 @@ def test_saved_files_give_the_same_answers_and_go_on_training(path, saved_again)
     tolerances |= {"warm_start": 1e-3, "partial_fit": 1e-3}
     if path.stem.startswith(("mixed", "imputer")):  # Missing cells are summed out in float32.
         tolerances |= dict.fromkeys(["transform", "score_samples", "predict_proba"], 1e-4)
-    if path.stem == "mixed_linear_units":  # Too large to list, so chains start at annealed states.
-        tolerances |= dict.fromkeys(["score_samples", "partial_fit"], 0.01)  # Their noise is 0.02.
     found = answers(model, as_frame(content["X"], content.get("library")))
     if isinstance(model, BernoulliRBMInductive):  # Formats 1 and 2 gave observed cells as bits.
         is_observed = np.eye(*content["X"].shape) == 0
         content["answers"]["impute"][is_observed] = content["X"][is_observed]
+    if path.stem == "mixed_linear_units":
+        # It has too many units to enumerate, so the scores of rows with an empty cell come from
+        # chains that start at annealed states. Their Monte Carlo noise is about 0.02 nats.
+        is_sampled = np.equal(content["X"], None).any(axis=1)
+        new, old = found["score_samples"], content["answers"]["score_samples"]
+        assert_allclose(new[is_sampled], old[is_sampled], atol=0.01)
+        found["score_samples"] = new[~is_sampled]
+        content["answers"]["score_samples"] = old[~is_sampled]
     for name, answer in content["answers"].items():
         assert_allclose(found[name], answer, atol=tolerances.get(name, 1e-9))
 

@@ -131,29 +131,39 @@ class RowPosterior(Posterior):
         rng = np.random.default_rng([self.model.seed, Stream.MISSING_CELLS])
         return row_hashes(rows, rng) + random_streams(1, rng)
 
+    def _estimated_free_energy(self, rows: np.ndarray, cells: np.ndarray) -> np.ndarray:
+        """Return that (n_rows,) of rows that leave some visible units unobserved.
+
+        A row with no empty cell or unseen level leaves only the Gaussian units behind its point
+        masses. Its other cells fix the mode, so its chains need no annealed particles to start at.
+        """
+        is_modelled = [bool(own) for own in self._schema.cells_of]
+        uses_particles = np.isnan(rows[:, is_modelled]).any(axis=1)
+        uses_particles |= np.isnan(cells[:, self.model.rbm.visible.n_normal :]).any(axis=1)
+        uses_particles |= self._is_enumerated  # Then they cost no annealing, and are exact.
+        streams, result = self._own_streams(rows), np.empty(len(rows))
+
+        def fill(at: np.ndarray, particles: ParticleTerms, log_z: float) -> None:
+            job = Job(self._model, particles, _SCORE_EFFORT, _N_SCORE_ROUNDS, log_z)
+            result[at] = -kernels.log_likelihoods(job, cells[at], streams[at]) - log_z
+
+        if not uses_particles.all():
+            fill(~uses_particles, NO_PARTICLES, 0.0)
+        if uses_particles.any():
+            fill(uses_particles, self._terms, self.model.log_z())
+        return result
+
     def free_energy(self) -> np.ndarray:
         """It needs no annealing for a row without empty cells or unseen levels."""
 
         def on_chunk(rows: np.ndarray) -> np.ndarray:
             def estimate(mask: np.ndarray) -> np.ndarray:
-                # The units behind point masses are free even in a full row, but it pins their mode.
-                is_open = np.isnan(rows[mask][:, [bool(own) for own in schema.cells_of]]).any(1)
-                is_open |= np.isnan(cells[mask, rbm.visible.n_normal :]).any(axis=1)
-                is_open |= self._is_enumerated  # Then the particles are exact.
-                streams, result = self._own_streams(rows[mask]), np.empty(len(is_open))
-                for at in filter(np.any, (~is_open, is_open)):
-                    job = Job(self._model, NO_PARTICLES, _SCORE_EFFORT, _N_SCORE_ROUNDS)
-                    if at is is_open:
-                        job = job._replace(particles=self._terms, log_z=self.model.log_z())
-                    result[at] = -kernels.log_likelihoods(job, cells[mask][at], streams[at])
-                    result[at] -= job.log_z
-                return result
+                return self._estimated_free_energy(rows[mask], cells[mask])
 
-            cells = schema.encode(rows)
+            cells, rbm = self._schema.encode(rows), self.model.rbm
             of_cells = _by_completeness(rbm, cells, rbm.free_energy, estimate)
-            return of_cells - schema.log_jacobian(rows, cells)
+            return of_cells - self._schema.log_jacobian(rows, cells)
 
-        schema, rbm = self._schema, self.model.rbm
         return map_rows(on_chunk, self.rows)
 
     def hidden_mean(self) -> np.ndarray:
